@@ -22,7 +22,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 import jaxdpr as jd
 from jaxdpr import curves
-from jaxdpr.study.protocol import Snapshot
+from jaxdpr._protocol import Snapshot
 
 FORMS = ["convex", "stepped", "flat stretches"]
 HELD_OUT = ["S-shaped", "cliff", "power law", "nearly flat", "mixed scales", "past the prior"]

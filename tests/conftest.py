@@ -1,8 +1,13 @@
 import gc
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import settings
+
+ROOT = Path(__file__).parent.parent
 
 gc.set_threshold(50_000, 20, 100)  # JAX's caches hold millions of objects, which are slow to scan
 
@@ -36,3 +41,19 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def python():
+    """Starts Python in the repository's root, and ends it with the test."""
+    started = []
+
+    def start(*arguments):
+        command = [sys.executable, *map(str, arguments)]
+        started.append(subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxdpr.cores import CORES
+from jaxdpr._xla.cores import CORES
 
 Call = Callable[[], Any]
 

@@ -1,5 +1,3 @@
 """Isotonic regression and its derivative."""
 
-from jaxdpr.isotonic.regression import isotonic_regression
-
-__all__ = ["isotonic_regression"]
+from jaxdpr.isotonic._regression import isotonic_regression as isotonic_regression

@@ -1,17 +1,5 @@
 """Plots. Each draws on the axes given as `ax`, or on a new figure, and returns the axes."""
 
-from jaxdpr.plot.maps import heatmap, measurements
-from jaxdpr.plot.paths import actions, belief, curve
-from jaxdpr.plot.progress import convergence, coverage, differences, stepsizes
+import lazy_loader
 
-__all__ = [
-    "actions",
-    "belief",
-    "convergence",
-    "coverage",
-    "curve",
-    "differences",
-    "heatmap",
-    "measurements",
-    "stepsizes",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -17,7 +17,7 @@ import pytest
 from matplotlib.image import imread
 
 from jaxdpr.cli import main
-from jaxdpr.cli.options import RULES
+from jaxdpr.cli._options import RULES
 
 ROOT = Path(__file__).parents[2]
 DEPOTS = 'examples/depots.csv --x vehicles --y "daily cost" --group depot --decreasing'

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxdpr import isotonic_regression
-from jaxdpr.isotonic import regression
+from jaxdpr.isotonic import _regression as regression
 
 BAD_VALUES = [
     ([1, 2, 3], [1, -1, 1], r"weights must be finite and non-negative, but entry \[1\] is -1"),
@@ -20,7 +20,7 @@ BAD_VALUES = [
 @pytest.mark.parametrize("only_cpu", [True, False])
 @pytest.mark.parametrize(("y", "weights", "message"), BAD_VALUES)
 def test_bad_values(y, weights, message, only_cpu, monkeypatch):
-    monkeypatch.setattr(regression, "_is_only_cpu", lambda: only_cpu)
+    monkeypatch.setattr(regression, "runs_on_one_cpu", lambda *_: only_cpu)
     with pytest.raises(ValueError, match=message):
         isotonic_regression(np.float32(y), np.float32(weights))
 

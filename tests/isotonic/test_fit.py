@@ -3,14 +3,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxdpr import isotonic_regression
-from jaxdpr.isotonic.host import _aligned_empty
-from jaxdpr.isotonic.merge_halves import merge_halves
+from jaxdpr._xla.cores import aligned_empty
+from jaxdpr.isotonic._merge_halves import merge_halves
 
 LONG = 1_000_003
 
@@ -159,7 +158,7 @@ def test_is_the_projection_onto_monotone_rows(n, data):
 
 
 def test_the_caller_may_reuse_its_array_at_once():
-    y = _aligned_empty((LONG,), np.dtype(np.float32))  # which XLA reads without a copy
+    y = aligned_empty((LONG,), np.dtype(np.float32))  # which XLA reads without a copy
     for _ in range(3):
         y[:] = np.arange(LONG)
         fit = isotonic_regression(y)

@@ -7,7 +7,7 @@ import xarray as xr
 
 import jaxdpr as jd
 from jaxdpr import stepsizes as ss
-from jaxdpr.stepsizes.signals import value_at
+from jaxdpr.stepsizes._signals import value_at
 from tests.study.toy import Constant
 
 K = np.arange(1, 21)

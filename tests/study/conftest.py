@@ -1,12 +1,6 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
-from jaxdpr.study import schedule, workers
-
-ROOT = Path(__file__).parents[2]
+from jaxdpr.study._execute import dispatch, workers
 
 
 @pytest.fixture
@@ -30,20 +24,4 @@ def computed(monkeypatch):
 @pytest.fixture
 def small_writes(monkeypatch):
     """Toy chunks are so quick that a whole study would otherwise be written at once."""
-    monkeypatch.setattr(schedule, "tasks_ahead", lambda *_: 2)
-
-
-@pytest.fixture
-def python():
-    """Starts Python in the repository's root, and ends it with the test."""
-    started = []
-
-    def start(*arguments):
-        command = [sys.executable, *map(str, arguments)]
-        started.append(subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True))
-        return started[-1]
-
-    yield start
-    for process in started:
-        with process:
-            process.kill()
+    monkeypatch.setattr(dispatch, "tasks_ahead", lambda *_: 2)

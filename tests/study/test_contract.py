@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxdpr as jd
-from jaxdpr.batching import batch_max
+from jaxdpr._xla.batching import batch_max
 from tests.study.toy import Constant, Mean, Shrunken, Totals
 
 CURVE = jd.curves.NoisyCurve([3.0, 2.0, 1.0], sigma=1.0)

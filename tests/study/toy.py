@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 
 import jaxdpr as jd
-from jaxdpr import checks
+from jaxdpr._numbers import checks
 
 
 class Constant(jd.Problem):

@@ -1,0 +1,21 @@
+from . import (
+    curves as curves,
+    data as data,
+    design as design,
+    plot as plot,
+    stepsizes as stepsizes,
+    study as study,
+)
+from .isotonic import isotonic_regression as isotonic_regression
+from .study import (
+    Method as Method,
+    Problem as Problem,
+    compare as compare,
+    run as run,
+    summarize as summarize,
+)
+from .study._contract import ContractError as ContractError, check_contract as check_contract
+from .study._replay import replay as replay
+from .tuning import tune as tune
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Checking numbers, converting them to arrays, and keeping their digits."""

@@ -1,0 +1,47 @@
+"""Choosing the precision of a call, and warning where it is too coarse."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdpr._numbers import checks
+
+
+def in_own_precision(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function` on NumPy arrays in float64, whatever JAX's default, unless they are traced.
+
+    The results are JAX arrays of the same dtype if an argument is one, and otherwise NumPy.
+    """
+    arrays = [x for x in jax.tree.leaves(arguments) if isinstance(x, jax.Array)]
+    if checks.is_traced(arrays):
+        return function(*arguments)
+
+    def widen(x: Any) -> Any:
+        return np.asarray(x, np.float64) if eqx.is_inexact_array(x) else x
+
+    def hand_back(x: Any) -> Any:
+        if arrays or checks.is_traced(x):  # a function among the arguments may hold a tracer
+            return jnp.asarray(x, arrays[0].dtype if arrays else float)
+        return np.require(x, requirements=["W", "E"])[()]
+
+    with jax.enable_x64(), jax.ensure_compile_time_eval():
+        results = function(*jax.tree.map(widen, arguments))
+    return jax.tree.map(hand_back, results)
+
+
+def warn_if_unresolved(name: str, detail: Any, of: str, size: Any) -> None:
+    """For a study whose plain floats near `size` would round a `detail` that it measures away."""
+    if checks.is_traced((detail, size)):
+        return
+    dtype = jnp.result_type(float)
+    if np.any((detail > 0) & (detail < jnp.finfo(dtype).eps * np.abs(size))):
+        warnings.warn(
+            f"{name} is below the spacing of {dtype} at the {of}, so rounding will spoil the "
+            f"results. Shift the {of} towards zero, or run under jax.enable_x64().",
+            stacklevel=2,
+        )

@@ -1,0 +1,116 @@
+"""What keeps code that is written for one path fast under `vmap`.
+
+None of these changes a result. Each tells XLA how to lay out work across a batch, or to skip it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Bool, Shaped
+
+from jaxdpr._xla.fusion import once
+
+State = TypeVar("State")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _with_batch_rule(function: Callable[..., Any], on_batch: Callable[..., Any]) -> Any:
+    """Under `vmap`, call `on_batch` instead, with the batch as the first axis of every array."""
+    batchable = custom_vmap(function)
+
+    @batchable.def_vmap
+    def rule(size: int, batched: list[Any], *arrays: Any) -> tuple[Any, Any]:
+        def stretch(has_axis: bool, x: Array) -> Array:
+            return x if has_axis else lax.broadcast(x, (size,))
+
+        results = on_batch(*jax.tree.map(stretch, tuple(batched), arrays))
+        return results, jax.tree.map(lambda _: True, results)
+
+    return batchable
+
+
+def paths_first(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap`, call `function` once, with the batch as a first axis of every array.
+
+    This is for a function that takes leading axes already, and has its own way to be fast on them.
+    """
+    batchable = _with_batch_rule(function, lambda *arrays: batchable(*arrays))
+    return batchable
+
+
+def paths_last(function: Function) -> Function:
+    """Under `vmap`, call `function` once, with the batch as a last axis of every array.
+
+    Short vectors are several times faster when SIMD runs across paths. The function must work
+    along leading axes and broadcast over trailing ones. Keyword arguments are static.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*arrays: Any, **static: Any) -> Any:
+        def on_batch(*arrays: Any) -> Any:
+            return _move_axis(wrapper(*_move_axis(arrays, 0, -1), **static), -1, 0)
+
+        direct = functools.partial(function, **static)
+        batchable = _with_batch_rule(direct, on_batch)
+        # `custom_vmap` has no reverse mode, so derivatives take the direct route.
+        differentiable = jax.custom_jvp(lambda *arrays: batchable(*arrays))
+        differentiable.defjvp(lambda arrays, tangents: jax.jvp(direct, arrays, tangents))
+        return differentiable(*arrays)
+
+    return wrapper  # type: ignore[return-value]
+
+
+def _move_axis(arrays: State, source: int, destination: int) -> State:
+    def move(x: Array) -> Array:
+        moved = jnp.moveaxis(x, source, destination)
+        return moved if x.ndim == 1 else once(moved)
+
+    return jax.tree.map(move, arrays)
+
+
+@custom_vmap
+def batch_max(values: Shaped[Array, "..."]) -> Shaped[Array, ""]:
+    """The maximum over the array and over every `vmap` around it: one loop bound for all paths."""
+    return jnp.max(values)
+
+
+batch_max.def_vmap(lambda _size, _batched, values: (batch_max(values), False))
+
+
+def when(due: Bool[Array, ""], update: Callable[[State], State], state: State) -> State:
+    """`update(state) if due else state`, in place. `lax.cond` would copy the state either way."""
+
+    def update_and_stop(carry: tuple[Array, State]) -> tuple[Array, State]:
+        return jnp.bool(False), update(carry[1])
+
+    return lax.while_loop(lambda carry: carry[0], update_and_stop, (due, state))[1]
+
+
+def rarely(due: Bool[Array, ""], update: Callable[..., State], state: State, *inputs: Any) -> State:
+    """`update(state, *inputs) if due else state`; under `vmap`, only the paths that are due pay.
+
+    They are gathered a few at a time. `update` must take all per-path arrays as arguments.
+    """
+
+    def one_path(due: Array, state: State, inputs: Any) -> State:
+        return when(due, lambda state: update(state, *inputs), state)
+
+    def many_paths(due: Array, state: State, inputs: Any) -> State:
+        def serve_some(carry: tuple[Array, State]) -> tuple[Array, State]:
+            due, state = carry
+            _, rows = lax.top_k(due.astype(jnp.float32), 1 + len(due) // 256)
+            own_state, own_inputs = jax.tree.map(lambda x: x[rows], (state, inputs))
+            updated = jax.vmap(update)(own_state, *own_inputs)
+            served = jnp.where(due[rows], rows, len(due))
+            return jax.tree.map(
+                lambda x, new: x.at[served].set(new, mode="drop"), carry, (False, updated)
+            )
+
+        return lax.while_loop(lambda carry: carry[0].any(), serve_some, (due, state))[1]
+
+    return _with_batch_rule(one_path, many_paths)(due, state, inputs)

@@ -1,0 +1,57 @@
+"""The options that XLA is given, and the plain mode that does without them.
+
+Some of jaxdpr's speed comes from parts of XLA that are not a documented interface: the options
+below, and the attribute in `kernels`. A new release may drop them, or abort on them. So on a JAX
+that is newer than any that was checked, jaxdpr runs in plain mode, which uses none of them.
+`JAXDPR_PLAIN=1` asks for plain mode on any JAX, and `JAXDPR_PLAIN=0` turns it off.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+NEWEST_CHECKED = (0, 12, 2)  # docs/architecture.md says how to check a newer JAX
+
+
+def is_plain(setting: str, version: tuple[int, ...]) -> bool:
+    """Whether this value of `JAXDPR_PLAIN`, on this version of JAX, means plain mode."""
+    if setting not in ("", "0", "1"):
+        raise ValueError(f"JAXDPR_PLAIN must be 1, 0 or unset, got {setting!r}")
+    return setting == "1" if setting else version > NEWEST_CHECKED
+
+
+PLAIN = is_plain(os.environ.get("JAXDPR_PLAIN", ""), jax.__version_info__)
+
+_ONE_CORE = {
+    # Host threads already give each core its own work, so splitting a kernel only adds contention.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+    "xla_cpu_prefer_vector_width": 512,  # where the CPU has such vectors; XLA stops at 256
+}
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):  # later versions have only the emitters that compile slowly
+    _UNOPTIMISED["xla_cpu_use_fusion_emitters"] = False
+
+
+def _jit(
+    options: dict[str, Any], function: Callable[..., Any], plain: bool = PLAIN, **static: Any
+) -> Any:
+    return jax.jit(function, compiler_options=None if plain else options, **static)
+
+
+jit_for_one_core = functools.partial(_jit, _ONE_CORE)
+"""`jax.jit` for a whole program, of which each core runs its own copy."""
+
+jit_unoptimised = functools.partial(_jit, _UNOPTIMISED)
+"""`jax.jit` for a whole program that would take longer to optimise than to run."""
+
+
+def primitives(jaxpr: Jaxpr) -> Iterator[str]:
+    """The name of every operation in a traced function, at any depth."""
+    for equation in jaxpr.eqns:
+        yield equation.primitive.name
+        for inner in jaxprs_in_params(equation.params):
+            yield from primitives(inner)

@@ -1,0 +1,85 @@
+"""The devices that work is placed on, their memory, and the batches that suit them."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import psutil
+
+from jaxdpr._xla.cores import CORES
+
+CPU_CACHE_BYTES = 2**21  # a batch's state should stay near one core's cache
+CPU_ROWS = (32, 512)  # below, dispatch outweighs arithmetic; above, a step leaves the first cache
+SHORT_CPU_ROWS = 2048  # for a short study, whose batches would take less time than their hand-over
+SHORT_STEPS = 2000
+VECTOR = 16  # floats in a SIMD register
+GPU_ROWS = 2**18
+# XLA rounds a batch of one differently, and for light rows some of its versions do so up to about
+# twenty. So a smaller batch is filled up with copies.
+LEAST_ROWS = 2
+LEAST_LIGHT_ROWS = 24
+LIGHT_BYTES = 2**12
+SCRATCH_FACTOR = 4  # XLA's temporaries, as a multiple of the state
+
+
+class Hardware(NamedTuple):
+    """A worker is one GPU, or one core. `memory_bytes` is what each has free."""
+
+    platform: str
+    workers: int
+    memory_bytes: int
+
+    def ideal_rows(self, row_bytes: int, steps: int) -> int:
+        """How many paths, each with this much state, a worker runs fastest together."""
+        if self.platform != "cpu":
+            return GPU_ROWS
+        most = SHORT_CPU_ROWS if steps <= SHORT_STEPS else CPU_ROWS[1]
+        return int(np.clip(CPU_CACHE_BYTES // row_bytes, CPU_ROWS[0], most))
+
+
+def whole_vectors(rows: int) -> int:
+    return rows if rows < VECTOR else VECTOR * math.ceil(rows / VECTOR)
+
+
+def padded_rows(rows: int, row_bytes: int) -> int:
+    """The size to fill a batch up to, so that it is rounded as a large one is."""
+    return max(LEAST_LIGHT_ROWS if row_bytes <= LIGHT_BYTES else LEAST_ROWS, whole_vectors(rows))
+
+
+def local_devices() -> list[Any]:
+    """Every device of this process, or the one that `jax.default_device` names."""
+    chosen = jax.default_device.value
+    return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+
+
+def runs_on_one_cpu(*arrays: Any) -> bool:
+    """Whether the default device is a CPU, and none of these arrays is committed elsewhere."""
+    device = local_devices()[0]
+    committed = (x for x in arrays if isinstance(x, jax.Array) and x.committed)
+    return device.platform == "cpu" and all(x.devices() == {device} for x in committed)
+
+
+def find_hardware() -> Hardware:
+    devices = local_devices()
+    if (platform := devices[0].platform) == "cpu":
+        workers = max(CORES, len(devices))
+        return Hardware(platform, workers, psutil.virtual_memory().available // workers)
+    memories = [device.memory_stats() for device in devices]
+    free = min(memory["bytes_limit"] - memory["bytes_in_use"] for memory in memories)
+    return Hardware(platform, len(devices), free)
+
+
+def require_memory(needed: int, purpose: str, advice: str) -> None:
+    """Refuse a single computation that its device cannot hold."""
+    platform, workers, each = find_hardware()
+    free = each * workers if platform == "cpu" else each  # a CPU's workers share one memory
+    if needed > free:
+        raise MemoryError(
+            f"{purpose} needs {format_bytes(needed)}, and {format_bytes(free)} is free. {advice}"
+        )
+
+
+def format_bytes(count: int) -> str:
+    power = min(4, max(1, (int(count).bit_length() - 1) // 10))
+    return f"{count / 1024**power:,.1f} {'KMGT'[power - 1]}iB"

@@ -1,0 +1,77 @@
+"""`jaxdpr suggest`: what to measure next, and what to deploy now."""
+
+import argparse
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxdpr.cli._output import group_column, report, shared_options, table
+from jaxdpr.data._advisor import Advisor, Suggestion
+from jaxdpr.data._wording import rounded
+
+OPTIONS = "x y weight group decreasing budget price target least most sigma y_range"
+
+
+def main(options: argparse.Namespace) -> None:
+    levels: dict[str | None, list[float]] = {}
+    for name, values in options.levels or ():
+        levels.setdefault(name, []).extend(values)
+    levels = {name: own + levels.get(None, []) for name, own in levels.items()}
+    given = shared_options(options, *OPTIONS.split())
+    suggestion = Advisor(options.file, levels=levels or None, **given).ask(options.batch)
+    report(options, suggestion, _as_json, functools.partial(_as_text, options=options))
+
+
+def _as_json(result: Suggestion) -> Any:
+    return {
+        "measure_next": [measurement._asdict() for measurement in result.measure_next],
+        "allocation": result.allocation,
+        "expected_cost": result.expected_cost,
+    }
+
+
+def _as_text(result: Suggestion, options: argparse.Namespace) -> str:
+    measuring = _measuring(result, options)
+    return f"{measuring}\n\n{_deploying(result, options)}" if result.allocation else measuring
+
+
+def _at(result: Suggestion, key: str, places: Any) -> list[Any]:
+    """What the curves hold at each (group, level)."""
+    curves = [(result.curves[name], level) for name, level, *_ in places]
+    return [getattr(curve, key)[np.searchsorted(curve.levels, level)] for curve, level in curves]
+
+
+def _measuring(result: Suggestion, options: argparse.Namespace) -> str:
+    groups, levels, values = zip(*result.measure_next, strict=True)
+    what = (
+        "the first of these; the rest are runners-up" if options.batch is None else "all of these"
+    )
+    worth = "expected gain" if result.allocation else "information (nats)"
+    columns = [
+        *group_column(result.names, groups),
+        (result.names["x"], levels),
+        ("rows so far", _at(result, "count", result.measure_next)),
+        (worth, [f"{value:.3g}" if value < 100 else rounded(value) for value in values]),
+    ]
+    return f"Measure next ({what}):\n" + table(columns, names=int("group" in result.names))
+
+
+def _deploying(result: Suggestion, options: argparse.Namespace) -> str:
+    names, places = result.names, result.allocation.items()
+    scales = [result.curves[name].resolution for name in result.allocation]
+    headings = {"fit": f"expected {names['y']}", "low": "low", "high": "high"}
+    columns = [
+        *group_column(names, list(result.allocation)),
+        (names["x"], list(result.allocation.values())),
+        *(
+            (headings[key], list(map(rounded, _at(result, key, places), scales)))
+            for key in headings
+        ),
+    ]
+    text = "Deploy now (with 95% intervals):\n" + table(columns, names=int("group" in names))
+    if result.expected_cost is None or result.standard_error is None or options.target is not None:
+        return text
+    total, error = (rounded(x, min(scales)) for x in (result.expected_cost, result.standard_error))
+    paid = "" if options.price is None else f", with the price of {names['x']} paid"
+    return f"{text}\n  In all{paid}: {total}, with a standard error of {error}."

@@ -1,0 +1,54 @@
+from ._bayes.method import Smooth as Smooth, recommended as recommended
+from ._bayes.mixture import (
+    monotone_estimate as monotone_estimate,
+    monotone_interval as monotone_interval,
+    smooth_posterior as smooth_posterior,
+)
+from ._belief import Belief as Belief
+from ._decisions.objectives import (
+    Decision as Decision,
+    Entropy as Entropy,
+    FleetCost as FleetCost,
+    Price as Price,
+    Target as Target,
+)
+from ._dprr.candidates import Candidates as Candidates
+from ._dprr.methods import DP as DP, DPR as DPR, DPRR as DPRR
+from ._dprr.pool import Pool as Pool
+from ._dprr.transitions import (
+    posterior as posterior,
+    posterior_mean as posterior_mean,
+    regenerate as regenerate,
+    resample as resample,
+)
+from ._dprr.values import knowledge_gradient as knowledge_gradient
+from ._gaussian import Gaussian as Gaussian
+from ._known import Known as Known
+from ._methods import (
+    CurveMethod as CurveMethod,
+    CurveState as CurveState,
+    Isotonic as Isotonic,
+    RawMeans as RawMeans,
+)
+from ._policies.heuristics import (
+    ConfidenceBound as ConfidenceBound,
+    EpsilonGreedy as EpsilonGreedy,
+    Greedy as Greedy,
+    ThompsonSampling as ThompsonSampling,
+)
+from ._policies.knowledge_gradient import KnowledgeGradient as KnowledgeGradient
+from ._policies.policy import (
+    Knowledge as Knowledge,
+    Policy as Policy,
+    Proportions as Proportions,
+    Random as Random,
+    RoundRobin as RoundRobin,
+    Schedule as Schedule,
+)
+from ._priors import SortedUniform as SortedUniform
+from ._problems import Fleet as Fleet, NoisyCurve as NoisyCurve
+from ._regions import (
+    in_each_region as in_each_region,
+    in_measured_region as in_measured_region,
+    start_each_region as start_each_region,
+)

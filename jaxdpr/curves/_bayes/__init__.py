@@ -1,0 +1,1 @@
+"""Our own method, `recommended`, and the models of a curve that it averages."""

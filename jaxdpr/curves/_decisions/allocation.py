@@ -1,0 +1,149 @@
+"""The cheapest way to share a budget between regions, by dynamic programming.
+
+It is exact for any costs: they need not be convex, nor the levels evenly spaced.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxdpr._xla.batching import paths_last
+from jaxdpr._xla.reductions import least, smaller
+
+LARGEST_TABLE = 10**7  # regions × spare units
+
+
+class BudgetInGap(ValueError):
+    """The levels add up to `below`, and to more than the budget, but to nothing between."""
+
+    def __init__(self, message: str, below: int = 0) -> None:
+        super().__init__(message)
+        self.below = below
+
+
+class Menu(NamedTuple):
+    """What is left to decide once each region has the fewest units that it may get.
+
+    The `spare` units are counted in the largest unit that divides every step between levels.
+    """
+
+    spare: int
+    extra: tuple[tuple[int, ...], ...]
+    """The spare units that each level takes; more than there are, if it is not allowed."""
+    has_choice: bool
+
+
+@functools.lru_cache(maxsize=64)
+def make_menu(
+    budget: int, units: tuple[tuple[int, ...], ...], limits: tuple[tuple[int, int], ...], width: int
+) -> Menu:
+    """Raise unless the budget can be met by one of each region's `units`, within its `limits`."""
+    allowed = [
+        [u for u in row if low <= u <= high] for row, (low, high) in zip(units, limits, strict=True)
+    ]
+    if [] in allowed:
+        region = allowed.index([])
+        raise ValueError(
+            f"region {region} has no level within its limits: least is {limits[region][0]} and "
+            f"most is {limits[region][1]}, and its levels take {units[region][0]} to "
+            f"{units[region][-1]} units"
+        )
+    fewest, most = sum(map(min, allowed)), sum(map(max, allowed))
+    refusal = f"no allocation meets budget={budget}: the feasible range is {fewest} to {most}"
+    if not fewest <= budget <= most:
+        raise ValueError(refusal)
+    unit = int(np.gcd.reduce([u - row[0] for row in allowed for u in row])) or 1
+    spare, remainder = divmod(budget - fewest, unit)
+    if len(units) * spare > LARGEST_TABLE:
+        raise ValueError(
+            f"{len(units):,} regions × {spare:,} spare units is past the limit of "
+            f"{LARGEST_TABLE:,}; count the budget in larger units"
+        )
+    ways = _count_ways([[(u - row[0]) // unit for u in row] for row in allowed], spare)
+    if remainder or not ways[spare]:
+        below = fewest + unit * np.flatnonzero(ways)[-1]
+        raise BudgetInGap(f"{refusal}, with gaps; the nearest total below it is {below}", below)
+    extra = np.full((len(units), width), spare + 1)
+    for region, (row, own) in enumerate(zip(units, allowed, strict=True)):
+        extra[region, np.searchsorted(row, own)] = np.minimum(
+            np.subtract(own, own[0]) // unit, spare + 1
+        )
+    return Menu(spare, tuple(map(tuple, extra.tolist())), bool(ways[spare] > 1))
+
+
+def _count_ways(extras: Sequence[Sequence[int]], spare: int) -> np.ndarray:
+    """For each total up to `spare`, whether it can be spent in no way, one way, or two and more."""
+    ways = np.eye(1, spare + 1, dtype=int)[0]
+    for row in extras:
+        before, ways = np.minimum(ways, 2), np.zeros_like(ways)
+        for extra in (extra for extra in row if extra <= spare):
+            ways[extra:] += before[: spare + 1 - extra]
+    return ways
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def cheapest_levels(costs: Float[Array, "region level"], menu: Menu) -> Int[Array, " region"]:
+    """The levels x_r that minimise Σ costs_r(x_r). Ties give earlier regions fewer units."""
+    costs = _relative(costs, menu)
+
+    def take(left: Array, region: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        own, extra, later = region
+        level = jnp.where(extra <= left, own + later[left - extra], jnp.inf).argmin()
+        return left - extra[level], level
+
+    later = _tables(costs, menu=menu, reverse=True)
+    return lax.scan(take, jnp.int32(menu.spare), (costs, _extra(menu), later))[1]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def least_totals(costs: Float[Array, "region level"], menu: Menu) -> Float[Array, "region level"]:
+    """costs_r(x) + rest_r(x), up to a constant: infinite where no allocation has x_r = x."""
+    return _least_totals(_relative(costs, menu), menu=menu)
+
+
+def _extra(menu: Menu) -> Int[Array, "region level"]:
+    return jnp.array(menu.extra, jnp.int32)
+
+
+def _relative(costs: Array, menu: Menu) -> Array:
+    """Costs above each region's least, so that sums over regions keep their digits."""
+    costs = jnp.where(_extra(menu) <= menu.spare, costs, jnp.inf)
+    return costs - costs.min(1, keepdims=True)
+
+
+@paths_last
+def _tables(costs: Array, *, menu: Menu, reverse: bool) -> Float[Array, "region spent ..."]:
+    """The least cost of the regions before (or after) each one, for every total that they spend."""
+
+    def add_region(table: Array, region: tuple[Array, Array]) -> tuple[Array, Array]:
+        padded = jnp.concatenate([impossible, table])
+
+        def offer(best: Array, level: tuple[Array, Array]) -> tuple[Array, None]:
+            cost, extra = level
+            return smaller(best, cost[None] + _window(padded, len(table) - extra)), None
+
+        return lax.scan(offer, impossible, region)[0], table
+
+    impossible = jnp.full((menu.spare + 1, *costs.shape[2:]), jnp.inf, costs.dtype)
+    return lax.scan(add_region, impossible.at[0].set(0), (costs, _extra(menu)), reverse=reverse)[1]
+
+
+@paths_last
+def _least_totals(costs: Array, *, menu: Menu) -> Array:
+    def rest(region: tuple[Array, Array, Array]) -> Array:
+        earlier, later, extras = region
+        padded = jnp.concatenate([later[::-1], jnp.full_like(later, jnp.inf)])
+        return lax.map(lambda extra: least(earlier + _window(padded, extra)), extras)
+
+    tables = (_tables(costs, menu=menu, reverse=reverse) for reverse in (False, True))
+    return costs + lax.map(rest, (*tables, _extra(menu)))
+
+
+def _window(padded: Array, start: Array) -> Array:
+    return lax.dynamic_slice_in_dim(padded, start, len(padded) // 2, allow_negative_indices=False)

@@ -1,0 +1,203 @@
+"""What the measurements are for: a decision to be made with the curves, or knowledge itself."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxdpr._numbers import checks
+from jaxdpr._xla.reductions import sum_all
+from jaxdpr.curves._decisions.allocation import Menu, cheapest_levels, least_totals, make_menu
+
+Curves = Float[Array, "*region level"]
+
+
+class Objective(eqx.Module):
+    """Either a `Decision`, or `Entropy`."""
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        """Raise if the objective does not suit curves of this shape."""
+
+
+class Entropy(Objective):
+    """Learn the curves themselves: a measurement is worth the fall in entropy that it brings."""
+
+
+class Decision(Objective):
+    """The choice of a level in each region, at a cost that is affine in the curves.
+
+    A falling curve is read as a cost, and a rising one as a benefit, which is a negative cost.
+    """
+
+    @abc.abstractmethod
+    def costs(self, curves: Curves, increasing: bool) -> Curves:
+        """What choosing each level costs, for any leading axes."""
+
+    def check_open(self, shape: tuple[int, ...]) -> None:
+        """Raise if no measurement could change the decision, which makes ν zero everywhere."""
+        if shape[-1] == 1:
+            raise ValueError("the knowledge gradient is zero: one level leaves nothing to decide")
+
+    def best(self, curves: Curves, increasing: bool) -> Int[Array, "*region"]:
+        """The level to choose in each region, counted from zero."""
+        return self.costs(curves, increasing).argmin(-1)
+
+    def totals(self, curves: Curves, increasing: bool) -> Curves:
+        """The least total cost with each level chosen, up to a constant for each region."""
+        return self.costs(curves, increasing)
+
+    def cost(self, curves: Curves, levels: Int[Array, "*region"], increasing: bool) -> Array:
+        """The total cost of choosing these levels."""
+        return sum_all(at_levels(self.costs(curves, increasing), levels))
+
+    def opportunity_cost(self, truth: Curves, estimate: Curves, increasing: bool) -> Array:
+        """The true cost of the levels that look best, minus the true optimum."""
+        costs = self.costs(truth, increasing)
+        levels = lax.map(lambda f: self.best(f, increasing), jnp.stack([estimate, truth]))
+        chosen, best = at_levels(costs[None], levels)
+        excess = jnp.maximum(sum_all(chosen - best), 0)
+        return jnp.where(jnp.isnan(estimate).any(), jnp.nan, excess)
+
+    def changes(self, moves: Float[Array, "move *region level"], increasing: bool) -> Array:
+        """How the costs change when the curves move by each of `moves`."""
+        return jax.jvp(lambda f: self.costs(f, increasing), (jnp.zeros_like(moves),), (moves,))[1]
+
+
+def at_levels(values: Float[Array, "*region level"], levels: Int[Array, "*region"]) -> Array:
+    return jnp.take_along_axis(values, levels[..., None], -1, mode="clip")[..., 0]
+
+
+def _as_cost(curves: Curves, increasing: bool) -> Curves:
+    curves = jnp.asarray(curves, float)
+    return -curves if increasing else curves
+
+
+class Price(Decision):
+    """Choose the level x that minimises cost(x) + price · units(x).
+
+    Attributes:
+        price: What one unit costs, in the units of y.
+        units: The units that each level takes; 1, 2, … by default.
+    """
+
+    price: float = eqx.field(converter=checks.real)
+    units: Float[ArrayLike, " level"] | None = eqx.field(default=None, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.non_negative("price", self.price)
+        if self.units is not None:
+            checks.finite("units", self.units, ndim=1)
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        if self.units is not None and (given := np.size(self.units)) != shape[-1]:
+            raise ValueError(f"units has {given} entries, and the curve {shape[-1]} levels")
+
+    def check_open(self, shape: tuple[int, ...]) -> None:
+        super().check_open(shape)
+        if not checks.is_traced(self.price) and self.price == 0:
+            raise ValueError(
+                "the knowledge gradient is zero at price=0: the best level of a monotone curve "
+                "is then always its last. Give a positive price"
+            )
+
+    def costs(self, curves: Curves, increasing: bool) -> Curves:
+        costs = _as_cost(curves, increasing)
+        units = np.arange(1, costs.shape[-1] + 1) if self.units is None else self.units
+        return costs + jnp.broadcast_to(self.price * jnp.asarray(units, float), costs.shape)
+
+
+class Target(Decision):
+    """Choose the least level at which the curve reaches `value`, or the last if it never does.
+
+    Choosing x costs Σ_{j<x} (f(j) − value) on a rising curve. So a wrong choice loses the sum of
+    |f(j) − value| over the levels that it puts on the wrong side of the target.
+    """
+
+    value: float = eqx.field(converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.finite("value", self.value)
+
+    def costs(self, curves: Curves, increasing: bool) -> Curves:
+        beyond = jnp.moveaxis(_as_cost(self.value - jnp.asarray(curves, float), increasing), -1, 0)
+        _, sums = lax.scan(lambda total, x: (total + x, total), jnp.zeros_like(beyond[0]), beyond)
+        return jnp.moveaxis(sums, 0, -1)
+
+
+def hashable(value: Any) -> Any:
+    """Field converter: lists and arrays, ragged or not, become tuples."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(hashable, value)) if isinstance(value, list | tuple | range) else value
+
+
+class FleetCost(Decision):
+    """Choose a level in each region, with `budget` units in all, to minimise Σ cost_r(x_r).
+
+    Attributes:
+        budget: The units to share out. All of them are used.
+        least: The fewest units that a region may get: one number, or one a region.
+        most: The most units, likewise.
+        units: For each region, the whole units that its levels take, in rising order; 1, 2, … by
+            default. A region with a shorter row lacks the last levels.
+    """
+
+    budget: int = eqx.field(static=True, converter=hashable)
+    least: Any = eqx.field(default=None, static=True, converter=hashable)
+    most: Any = eqx.field(default=None, static=True, converter=hashable)
+    units: Any = eqx.field(default=None, static=True, converter=hashable)
+
+    def __check_init__(self) -> None:
+        checks.integer("budget", self.budget, least=0)
+        for row in self.units or ():
+            checks.non_negative("each row of units", row, ndim=1)
+            for units in row:
+                checks.integer("units", units, least=0)
+            if (np.diff(row) <= 0).any():
+                raise ValueError(f"each row of units must rise, got {row}")
+
+    def menu(self, shape: tuple[int, ...]) -> Menu:
+        if len(shape) != 2:
+            raise ValueError(
+                "a budget is shared between regions; for one curve use Price or Target"
+            )
+        regions, levels = shape
+        units = self.units or (tuple(range(1, levels + 1)),) * regions
+        if len(units) != regions or max(map(len, units)) > levels:
+            raise ValueError(f"units must have {regions} rows of at most {levels} levels each")
+        least = _one_a_region("least", self.least, [row[0] for row in units])
+        most = _one_a_region("most", self.most, [row[-1] for row in units])
+        return make_menu(int(self.budget), units, tuple(zip(least, most, strict=True)), levels)
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        self.menu(shape)
+
+    def check_open(self, shape: tuple[int, ...]) -> None:
+        if not self.menu(shape).has_choice:
+            raise ValueError(
+                f"the knowledge gradient is zero: only one allocation meets budget={self.budget}, "
+                "so no measurement can change it. One curve needs a Price, a Target or Entropy"
+            )
+
+    def costs(self, curves: Curves, increasing: bool) -> Curves:
+        return _as_cost(curves, increasing)
+
+    def best(self, curves: Curves, increasing: bool) -> Int[Array, " region"]:
+        return cheapest_levels(self.costs(curves, increasing), self.menu(np.shape(curves)))
+
+    def totals(self, curves: Curves, increasing: bool) -> Curves:
+        return least_totals(self.costs(curves, increasing), self.menu(np.shape(curves)))
+
+
+def _one_a_region(name: str, limit: Any, defaults: list[int]) -> list[int]:
+    limits = limit if isinstance(limit, tuple) else (limit,) * len(defaults)
+    if len(limits) != len(defaults):
+        raise ValueError(f"{name} has {len(limits)} entries, and there are {len(defaults)} regions")
+    limits = tuple(d if own is None else own for own, d in zip(limits, defaults, strict=True))
+    for own in limits:
+        checks.integer(name, own, least=0)
+    return list(limits)

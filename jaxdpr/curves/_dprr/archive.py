@@ -1,0 +1,160 @@
+"""A pool that keeps every curve, and costs little more than a small one.
+
+Resampling only ever looks at the candidates and at the curves nearest to ȳ. So a small `Pool`,
+the front, holds those, and the archive behind it keeps a lower bound on the distance of every
+other curve. While the bounds show that the front holds the whole shortlist, resampling the front
+is resampling the pool. When they do not, a few times in a thousand steps, the front is rebuilt.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Self, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxdpr._xla.batching import batch_max, rarely, when
+from jaxdpr._xla.fusion import computed_once
+from jaxdpr._xla.selection import k_smallest, marked_slots
+from jaxdpr.curves._dprr.pool import Centre, Pool, Scores, squared_distance
+
+PAGE_WIDTH = 256
+MOST_PAGES = 6  # each is compiled on its own, so beyond this they widen
+
+Carry = TypeVar("Carry")
+
+
+class ArchivedPool(eqx.Module):
+    """Every curve of the pool, oldest first, with the candidates and their rivals in `front`.
+
+    The columns are cut into pages, so that those which no path has reached yet cost nothing.
+    """
+
+    pages: list[Float[Array, "level column"]]
+    size: Int[Array, ""]
+    front: Pool
+    """Its serial numbers are columns here, counting through the pages."""
+    bounds: list[Float[Array, " column"]]
+    """At most the distance to ȳ; infinite for the curves of the front, and for empty columns."""
+
+    @classmethod
+    def of(
+        cls, curves: Float[Array, "curve level"], num_candidates: int, capacity: int, front: int
+    ) -> Self:
+        """Start before any measurement, when all distances are zero and the oldest are nearest."""
+        growth = capacity - len(curves)
+        pages = min(max(1, round(growth / PAGE_WIDTH)), MOST_PAGES)
+        whole = Pool.of(curves, num_candidates, 32 * pages * math.ceil(capacity / (32 * pages)))
+        bound = jnp.where(whole.occupied & (whole.slots >= front), 0, jnp.inf).astype(curves.dtype)
+        first = Pool.of(curves[:front], num_candidates, front)
+        return cls(
+            jnp.split(whole.curves, pages, axis=1),
+            whole.size,
+            first,
+            jnp.split(bound, pages),
+        )
+
+    @property
+    def curves(self) -> Float[Array, "level column"]:
+        return jnp.concatenate(self.pages, axis=-1)
+
+    @property
+    def _width(self) -> int:
+        return self.bounds[0].shape[-1]
+
+    def _if_in_use(self, page: int, update: Callable[[int, Carry], Carry], carry: Carry) -> Carry:
+        if page == 0:
+            return update(page, carry)
+        return when(batch_max(self.size) > page * self._width, partial(update, page), carry)
+
+    def _least(self, values: Callable[[int], Float[Array, " column"]]) -> Float[Array, ""]:
+        least = jnp.asarray(jnp.inf, self.bounds[0].dtype)
+        for page in range(len(self.pages)):
+            least = self._if_in_use(page, lambda page, x: jnp.minimum(x, values(page).min()), least)
+        return least
+
+    def _put(self, pages: list[Array], column: Array, value: Array) -> list[Array]:
+        """Write one column, or none if it is negative."""
+        page, offset = jnp.divmod(column, self._width)
+        return [
+            each.at[..., jnp.where(page == i, offset, self._width)].set(value, mode="drop")
+            for i, each in enumerate(pages)
+        ]
+
+    def gap(self, curve: Float[Array, " level"]) -> Float[Array, ""]:
+        def gaps(page: int) -> Array:
+            occupied = page * self._width + jnp.arange(self._width, dtype=jnp.int32) < self.size
+            gaps = squared_distance(self.pages[page], curve, jnp.ones_like(curve))
+            return jnp.where(occupied, gaps, jnp.inf)
+
+        return self._least(gaps)
+
+    def add(self, curve: Float[Array, " level"], wanted: Bool[Array, ""], centre: Centre) -> Self:
+        """The new curve joins the front, whose farthest curve may step back into the archive."""
+        distance = squared_distance(self.front.curves, *centre)
+        vacancy = jnp.where(wanted, self.front.vacancy(distance), self.front.capacity)
+        leaving = jnp.where(vacancy < self.front.size, self.front.serial[vacancy], -1)
+        return type(self)(
+            self._put(self.pages, jnp.where(wanted, self.size, -1), curve),
+            self.size + wanted.astype(jnp.int32),
+            self.front.insert(curve, self.size, vacancy),
+            self._put(self.bounds, leaving, _round_down(distance[vacancy], len(curve))),
+        )
+
+    def follow(self, level: ArrayLike, before: Centre, after: Centre) -> Self:
+        """Each bound trades the old term of this level for the new one."""
+        centres = _at_level(level, before, after)
+
+        def move(page: int, bound: Array) -> Array:
+            row = self.pages[page][level]
+            old, new = (weight * (row - mean) ** 2 for mean, weight in centres)
+            return _round_down(bound + new) - old
+
+        bounds = [self._if_in_use(page, move, bound) for page, bound in enumerate(self.bounds)]
+        return dataclasses.replace(self, bounds=bounds)
+
+    def bring_forward(self, shortlist: int, mean: Array, weights: Scores) -> tuple[Self, Scores]:
+        """The front is rebuilt unless the bounds prove that it holds the shortlist already."""
+        front, nearest_behind = self.front, self._least(lambda page: self.bounds[page])
+        scores = squared_distance(front.curves, mean, weights)
+        certain = (front.occupied & ~front.candidate & (scores.distance < nearest_behind)).sum()
+        # A path that has turned NaN has no order to restore.
+        stale = (certain < shortlist) & jnp.isfinite(nearest_behind)
+        view, archive = (front, self.bounds, scores), (self.pages, self.size)
+        front, bounds, scores = rarely(stale, _rebuild, view, *archive, mean, weights)
+        return type(self)(*archive, front, bounds), scores
+
+    def with_candidates(self, candidate: Bool[Array, " slot"]) -> Self:
+        return dataclasses.replace(self, front=self.front.with_candidates(candidate))
+
+
+@computed_once
+def _at_level(level: ArrayLike, *centres: Centre) -> tuple[Centre, ...]:
+    return jax.tree.map(lambda x: x[level], centres)
+
+
+View = tuple[Pool, list[Array], Scores]
+
+
+def _rebuild(view: View, pages: list[Array], size: Array, mean: Array, weights: Scores) -> View:
+    """A front of the candidates and the nearest other curves, and fresh bounds for the rest."""
+    front, *_ = view
+    curves = jnp.concatenate(pages, axis=1)
+    occupied = jnp.arange(curves.shape[1], dtype=jnp.int32) < size
+    candidate = jnp.zeros_like(occupied).at[front.serial].set(front.candidate)
+    scores = squared_distance(curves, mean, weights)
+    distance = jnp.where(occupied, scores.distance, jnp.inf)
+    nearest = k_smallest(jnp.where(candidate, -jnp.inf, distance), front.capacity, occupied)
+    column = marked_slots(nearest, front.capacity)
+    front = Pool(curves[:, column], candidate[column], column, front.size, front.num_candidates)
+    bound = _round_down(distance, len(mean)).at[column].set(jnp.inf)
+    return front, jnp.split(bound, len(pages)), Scores(distance[column], scores.loglik[column])
+
+
+def _round_down(total: Array, terms: int = 1) -> Array:
+    """Give up more than rounding can have added to a sum, so that a bound stays a bound."""
+    return total * (1 - (2 * terms + 2) * float(jnp.finfo(total.dtype).eps))

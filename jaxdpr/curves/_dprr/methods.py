@@ -1,0 +1,218 @@
+"""Learning a curve with a discrete prior: DP, DP-R and DP-R&R.
+
+All three keep a posterior over a few candidate curves. In DP the candidates never change. DP-R
+resamples them from a larger pool. DP-R&R also regenerates: it adds fits of the data to that pool.
+"""
+
+import dataclasses
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxdpr._numbers import checks
+from jaxdpr._xla.batching import batch_max, when
+from jaxdpr._xla.reductions import LONGEST_UNROLLED
+from jaxdpr.curves import _priors as priors
+from jaxdpr.curves._dprr.archive import ArchivedPool
+from jaxdpr.curves._dprr.candidates import Candidates
+from jaxdpr.curves._dprr.pool import AnyPool, Centre, Pool
+from jaxdpr.curves._dprr.transitions import posterior, posterior_mean, regenerate, resample
+from jaxdpr.curves._known import Known
+from jaxdpr.curves._methods import CurveMethod, CurveState
+from jaxdpr.curves._regions import in_each_region, in_measured_region, start_each_region
+
+
+class DP(CurveMethod):
+    """A posterior over fixed candidates (Chen et al. 2015). Estimates f̄ = Σ p_l f_l.
+
+    Attributes:
+        prior: The initial pool: `SortedUniform`, an array of curves × levels, or a function from
+            a key to such an array, which is drawn per path.
+        num_candidates: L. The first L curves of the prior are the first candidates.
+    """
+
+    prior: priors.Prior = eqx.field(converter=checks.real)
+    num_candidates: int = eqx.field(default=10, static=True)
+
+    def __check_init__(self) -> None:
+        checks.integer("num_candidates", self.num_candidates)
+        if (size := priors.size_of(self.prior)) < self.num_candidates:
+            raise ValueError(
+                f"prior has {size} curves, fewer than num_candidates={self.num_candidates}"
+            )
+
+    def check(self, known: Known) -> None:
+        super().check(known)
+        priors.check_against(self.prior, known)
+        self.policy.check_prior(known, lambda: self._extreme_curves(known))
+
+    def _extreme_curves(self, known: Known) -> Any:
+        """Curves between which every estimate lies, if they can be known in advance."""
+        if isinstance(self.prior, priors.SortedUniform):
+            steps = np.tri(known.levels + 1, known.levels, -1, dtype=bool)
+            return np.where(steps == known.increasing, self.prior.low, self.prior.high)
+        return None if callable(self.prior) else self.prior
+
+    @start_each_region
+    def init(self, key: PRNGKeyArray, known: Known) -> CurveState:
+        pool = self._first_pool(priors.draw(self.prior, key, known), known.steps)
+        return dataclasses.replace(super().init(key, known), pool=pool)
+
+    def _first_pool(self, curves: Float[Array, "size level"], steps: int) -> AnyPool:
+        return Pool.of(curves[: self.num_candidates])
+
+    @in_each_region
+    def estimate(self, state: CurveState) -> Float[Array, " level"]:
+        return posterior_mean(state.pool.front, state.belief, state.known.sigma)
+
+    @in_each_region
+    def posterior(self, state: CurveState) -> Candidates:
+        return Candidates.of(state.pool.front, state.belief, state.known.sigma)
+
+    def diagnostics(self, state: CurveState) -> dict[str, Array]:
+        return {"pool_size": state.pool.size.sum(dtype=jnp.int32)}
+
+
+class DPR(DP):
+    """DP whose candidates are resampled from a fixed pool (He and Powell 2016).
+
+    Attributes:
+        shortlist: K. Dropped candidates are replaced from the K curves nearest to the means.
+        resample_floor: Candidates whose probability is at most this are dropped.
+        resample_every: Resample at the multiples of this step; None for no fixed steps.
+        resample_share: Also resample while this share of the candidates is at or under the floor.
+        resample_limit: The most times that `resample_share` resamples within one step.
+        weighted_distance: Rank the shortlist by count-weighted distance.
+    """
+
+    shortlist: int = eqx.field(default=20, static=True)
+    resample_floor: float = eqx.field(default=0.01, converter=checks.real)
+    resample_every: int | None = eqx.field(default=1, static=True, kw_only=True)
+    resample_share: float | None = eqx.field(default=None, converter=checks.real, kw_only=True)
+    resample_limit: int = eqx.field(default=5, static=True, kw_only=True)
+    weighted_distance: bool = eqx.field(default=False, static=True, kw_only=True)
+
+    def __check_init__(self) -> None:
+        checks.integer("shortlist", self.shortlist, least=2)
+        checks.within("resample_floor", self.resample_floor, 0, 1, "[)")
+        checks.integer("resample_limit", self.resample_limit)
+        checks.boolean("weighted_distance", self.weighted_distance)
+        if self.resample_every is not None:
+            checks.integer("resample_every", self.resample_every)
+        if self.resample_share is not None:
+            checks.within("resample_share", self.resample_share, 0, 1, "(]")
+        elif self.resample_every is None:
+            raise ValueError("resample_every and resample_share are both None: nothing resamples")
+
+    def _first_pool(self, curves: Float[Array, "size level"], steps: int) -> AnyPool:
+        return self._exact_pool(curves, len(curves))
+
+    def _exact_pool(self, curves: Float[Array, "size level"], capacity: int) -> AnyPool:
+        # Spare slots make rebuilds rare, and whole SIMD vectors make the front fast.
+        needed = self.num_candidates + self.shortlist
+        front = 8 * math.ceil((needed + max(10, needed // 4)) / 8)
+        if capacity <= max(front, LONGEST_UNROLLED):
+            return Pool.of(curves, self.num_candidates, capacity)
+        return ArchivedPool.of(curves, self.num_candidates, capacity, front)
+
+    @in_measured_region
+    def tell(
+        self, key: PRNGKeyArray, state: CurveState, action: Array, y: Array, n: Int[Array, ""]
+    ) -> CurveState:
+        state = self._measure(state, action, y)
+        state = self._regenerate(state, n)
+        return self._resample(key, state, n)
+
+    def _measure(self, state: CurveState, level: Array, y: Array) -> CurveState:
+        belief = state.belief.update(level, y)
+        before, after = (Centre.of(b, self.weighted_distance) for b in (state.belief, belief))
+        return CurveState(state.known, belief, state.pool.follow(level, before, after))
+
+    def _regenerate(self, state: CurveState, n: Array) -> CurveState:
+        """The pool of DP-R never grows."""
+        return state
+
+    def _resample(self, key: PRNGKeyArray, state: CurveState, n: Array) -> CurveState:
+        settings = state.belief, state.known.sigma, self.shortlist, self.resample_floor
+
+        def redraw(key: PRNGKeyArray, pool: AnyPool, due: Any = True) -> AnyPool:
+            return resample(key, pool, *settings, weighted_distance=self.weighted_distance, due=due)
+
+        if self.resample_every == 1 and self.resample_share is None:
+            return dataclasses.replace(state, pool=redraw(key, state.pool))
+
+        # Huang's variant: at fixed steps, and again while too many candidates are unlikely.
+        def again(carry: tuple[Array, Array, AnyPool]) -> tuple[Array, Array, AnyPool]:
+            repeat, due, pool = carry
+            pool = redraw(jax.random.fold_in(key, repeat), pool, due)
+            return repeat + 1, self._too_many_unlikely(pool.front, state), pool
+
+        scheduled = self.resample_every is not None and n % self.resample_every == 0
+        *_, pool = lax.while_loop(
+            lambda carry: (carry[0] < self.resample_limit) & batch_max(carry[1]),
+            again,
+            (
+                jnp.int32(0),
+                scheduled | self._too_many_unlikely(state.pool.front, state),
+                state.pool,
+            ),
+        )
+        return dataclasses.replace(state, pool=pool)
+
+    def _too_many_unlikely(self, front: Pool, state: CurveState) -> Bool[Array, ""]:
+        if self.resample_share is None:
+            return jnp.bool(False)
+        p = posterior(front, state.belief, state.known.sigma)
+        unlikely = (front.candidate & (p <= self.resample_floor)).sum().astype(float)
+        # A share typed as 0.3 must mean three of ten, however it rounds.
+        return unlikely >= self.resample_share * self.num_candidates * (1 - 1e-6)
+
+
+class DPRR(DPR):
+    """DP-R whose pool also grows by isotonic fits of the data (Huang et al. 2018).
+
+    Attributes:
+        regenerate_every: Offer the fit to the pool at the multiples of this step.
+        regenerate_threshold: The fit joins if its mean squared distance to every curve is at least
+            `regenerate_threshold · regenerate_decay**n`. In squared units of y.
+        regenerate_decay: The factor by which that threshold shrinks at each step.
+        pool_capacity: None keeps every curve, which is exact. With a number, a full pool evicts
+            the curve farthest from the means, and time is linear in the steps.
+    """
+
+    regenerate_every: int = eqx.field(default=10, static=True)
+    regenerate_threshold: float = eqx.field(default=1.0, converter=checks.real)
+    regenerate_decay: float = eqx.field(default=0.99, converter=checks.real)
+    pool_capacity: int | None = eqx.field(default=None, static=True)
+
+    def __check_init__(self) -> None:
+        checks.integer("regenerate_every", self.regenerate_every)
+        checks.non_negative("regenerate_threshold", self.regenerate_threshold)
+        checks.within("regenerate_decay", self.regenerate_decay, 0, 1, "(]")
+        if self.pool_capacity is not None:
+            least = max(priors.size_of(self.prior), self.num_candidates + 1)
+            checks.integer("pool_capacity", self.pool_capacity, least=least)
+
+    def _extreme_curves(self, known: Known) -> Any:
+        return None
+
+    def _first_pool(self, curves: Float[Array, "size level"], steps: int) -> AnyPool:
+        most = len(curves) + steps // self.regenerate_every
+        if self.pool_capacity is not None and self.pool_capacity < most:
+            return Pool.of(curves, self.num_candidates, self.pool_capacity)
+        return self._exact_pool(curves, most)
+
+    def _regenerate(self, state: CurveState, n: Array) -> CurveState:
+        settings = self.regenerate_threshold, self.regenerate_decay, n, self.weighted_distance
+
+        def grow(pool: AnyPool) -> AnyPool:
+            return regenerate(pool, state.belief, state.known.increasing, *settings)
+
+        due = jnp.asarray(n % self.regenerate_every == 0)
+        return dataclasses.replace(state, pool=when(due, grow, state.pool))

@@ -1,0 +1,115 @@
+"""Expectations over the next measurement, whose density is a mixture of normal ones.
+
+Each candidate curve gives that mixture one component, centred on its own value. Everything is in
+units of σ. Every function works along its leading axes and broadcasts over the others.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxdpr._xla.batching import batch_max, paths_last
+from jaxdpr._xla.fusion import computed_once
+from jaxdpr._xla.reductions import greatest, largest_weighted_sum, least, weighted_sum
+
+REACH = 5.0  # how far the nodes go from each centre; under a millionth of its mass lies beyond
+NEGLIGIBLE = 3e-7  # beside the largest stake
+WINDOWS = 3
+
+Candidatewise = Float[Array, "candidate ..."]
+
+
+class Spacing(NamedTuple):
+    """How far apart the nodes of a trapezoid rule lie.
+
+    A kink at z costs a relative error of (z·spacing)²/12. Kinks lie far out only when the centres
+    are close together, so the spacing may grow with their span. It is the least at which `WINDOWS`
+    windows of nodes cover them, up to `widest`.
+    """
+
+    widest: float
+    window: int
+    """The nodes between one chance to leap and the next."""
+
+
+EXACT, FINE, COARSE, FOR_SMOOTH = (
+    Spacing(0.09, 40),
+    Spacing(0.2, 32),
+    Spacing(0.95, 7),
+    Spacing(0.4, 12),
+)
+
+
+class _March(NamedTuple):
+    integral: Float[Array, "..."]
+    offsets: Candidatewise  # the next node, less each centre
+    spacing: Float[Array, "..."]  # zero until the first window has chosen it
+    unfinished: Bool[Array, ""]
+
+
+def _integrate(
+    integrand: Callable[[Candidatewise], Array],
+    centres: Candidatewise,
+    matters: Bool[Array, "candidate ..."],
+    grid: Spacing,
+) -> Float[Array, "..."]:
+    """∫ integrand(φ(y − centres)) dy by the trapezoid rule, for an integrand with g(cφ) = c·g(φ).
+
+    Windows of nodes march from left to right, and leap over the stretches that are far
+    from every centre that `matters`. So the spacing follows σ, however far apart the centres are.
+    """
+
+    def add_window(march: _March) -> _March:
+        integral, offsets, spacing, _ = march
+        # Far from zero, two roundings of one number can differ by many σ. A compiler may compute
+        # a number twice, so each position is read from the loop's own state, which is stored.
+        first = spacing == 0
+        nearest = greatest(offsets, matters & (first[None] | (offsets < REACH)))
+        span = jnp.maximum(nearest - least(offsets, matters), 0)
+        covering = jnp.minimum((span + 2 * REACH) / (WINDOWS * grid.window - 1), grid.widest)
+        spacing = jnp.where(first, covering, spacing)
+        leap = (first | (nearest < -REACH)) & (nearest > -jnp.inf)
+        offsets = jnp.where(leap[None], (offsets - nearest[None]) - REACH, offsets)
+
+        def add_node(j: Array, window: Array) -> Array:
+            z = offsets + j.astype(spacing.dtype) * spacing[None]
+            return window + integrand(jnp.exp(-0.5 * z**2))
+
+        window = lax.fori_loop(jnp.int32(0), grid.window, add_node, jnp.zeros_like(integral))
+        integral += jnp.where(nearest > -jnp.inf, window, 0)
+        offsets += grid.window * spacing[None]
+        unfinished = batch_max(greatest(offsets, matters & (offsets < REACH)) > -jnp.inf)
+        return _March(integral, offsets, spacing, unfinished)
+
+    zeros = jnp.zeros_like(centres[0])
+    start = _March(zeros, -centres, zeros, jnp.bool(True))
+    integral, _, spacing, _ = lax.while_loop(lambda march: march.unfinished, add_window, start)
+    return integral * spacing / math.sqrt(2 * math.pi)
+
+
+@paths_last
+def expected_best_gain(
+    centres: Candidatewise, gains: Float[Array, "choice candidate ..."], *, grid: Spacing
+) -> Float[Array, "..."]:
+    """∫ max(0, max_x Σ_l gains_xl φ(y − centres_l)) dy."""
+    stakes = greatest(gains)
+    matters = stakes > NEGLIGIBLE * greatest(stakes)[None]
+    return _integrate(largest_weighted_sum(gains), centres, matters, grid)
+
+
+@paths_last
+def mutual_information(centres: Candidatewise, probabilities: Candidatewise) -> Float[Array, "..."]:
+    """∫ Σ_l p_l φ_l log(φ_l / φ̄) dy, as a sum of terms that are never negative."""
+
+    def divergence(density: Array) -> Array:
+        mixture = computed_once(weighted_sum)(density, probabilities)
+        ratio = density / mixture[None]
+        terms = jnp.where(ratio > 0, ratio * jnp.log(ratio) - (ratio - 1), 1)
+        terms = jnp.where(terms < jnp.inf, jnp.maximum(terms, 0), 0)
+        return mixture * weighted_sum(terms, probabilities)
+
+    return _integrate(divergence, centres, probabilities > NEGLIGIBLE**2, FOR_SMOOTH)

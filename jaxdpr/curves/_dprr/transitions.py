@@ -1,0 +1,117 @@
+"""The steps of DP-R&R as functions of a pool and a belief (Huang et al. 2018; Xue 2018).
+
+Weigh the candidates by their likelihood, regenerate a curve from the data, and resample.
+"""
+
+from typing import TypeVar
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxdpr._numbers import checks
+from jaxdpr._xla.batching import paths_last
+from jaxdpr._xla.random_bits import key_words
+from jaxdpr._xla.reductions import Mask, count, softmax, weighted_mean
+from jaxdpr._xla.selection import k_smallest, last, minima, sample_slots, slots
+from jaxdpr.curves._belief import Belief
+from jaxdpr.curves._dprr.pool import AnyPool, Centre, Pool, Scores, squared_distance
+
+SomePool = TypeVar("SomePool", bound=AnyPool)
+
+
+def _likelihood_weight(belief: Belief, sigma: ArrayLike) -> Float[Array, " level"]:
+    checks.positive("sigma", sigma)
+    return belief.weight * (-0.5 / sigma**2)
+
+
+def posterior(pool: Pool, belief: Belief, sigma: ArrayLike) -> Float[Array, " slot"]:
+    """The probability of each curve of the pool, which is zero unless it is a candidate.
+
+    p = softmax(ℓ),   ℓ(f) = −Σ_x w(x) (f(x) − ȳ(x))² / 2σ²
+    """
+    loglik = squared_distance(pool.curves, belief.mean, _likelihood_weight(belief, sigma))
+    return softmax(loglik, pool.candidate)
+
+
+def posterior_mean(pool: Pool, belief: Belief, sigma: ArrayLike) -> Float[Array, " level"]:
+    """The estimate f̄ = Σ p_l f_l."""
+    p = posterior(pool, belief, sigma)
+    return weighted_mean(p[:, None], pool.curves.T, near=pool.curves[:, p.argmax()])
+
+
+def regenerate(
+    pool: SomePool,
+    belief: Belief,
+    increasing: bool,
+    threshold: ArrayLike,
+    decay: ArrayLike = 1.0,
+    n: ArrayLike = 0,
+    weighted_distance: bool = False,
+) -> SomePool:
+    """Add the isotonic fit of the data to the pool, if no curve like it is there yet.
+
+    It joins if its mean squared distance to every curve is at least threshold · decayⁿ.
+
+    A full pool makes room by evicting the curve farthest from ȳ that is not a candidate. If all
+    are candidates, it stays as it is: give `Pool.of` a `capacity`.
+    """
+    fit = belief.fit(increasing)
+    gap = pool.gap(fit) / len(fit)
+    # In logarithms, since decayⁿ underflows and would then let exact copies in.
+    novel = jnp.log(gap) >= jnp.log(threshold) + jnp.asarray(n, gap.dtype) * jnp.log(decay)
+    return pool.add(fit, novel, Centre.of(belief, weighted_distance))
+
+
+def resample(
+    key: PRNGKeyArray,
+    pool: SomePool,
+    belief: Belief,
+    sigma: ArrayLike,
+    shortlist: int,
+    floor: ArrayLike,
+    *,
+    weighted_distance: bool = False,
+    due: ArrayLike = True,
+) -> SomePool:
+    """Replace the unlikely candidates by curves of the pool that lie near the data.
+
+    Args:
+        key: For the draw of the new candidates, without replacement and with weights exp ℓ.
+        pool: The curves, with today's candidates.
+        belief: The data.
+        sigma: The standard deviation of a measurement.
+        shortlist: The new candidates come from this many curves that are nearest to ȳ.
+        floor: Candidates with p at most this are dropped, and in any case the least likely one.
+        weighted_distance: Weigh each level by its count in the distance to ȳ, and not equally.
+        due: Where this is False, the candidates stay. It may be traced.
+    """
+    checks.integer("shortlist", shortlist, least=2)
+    weights = Scores(Centre.of(belief, weighted_distance).weight, _likelihood_weight(belief, sigma))
+    pool, scores = pool.bring_forward(shortlist, belief.mean, weights)
+    front, floor = pool.front, jnp.asarray(floor, scores.distance.dtype)
+    arrays = key_words(key), front.serial, front.candidate, front.size, scores, floor
+    drawn = _redraw(*arrays, shortlist=int(shortlist), num_candidates=front.num_candidates)
+    return pool.with_candidates(jnp.where(due, drawn, front.candidate))
+
+
+@paths_last
+def _redraw(
+    key: tuple[Array, Array],
+    serial: Int[Array, "slot ..."],
+    candidate: Mask,
+    size: Int[Array, "..."],
+    scores: Scores,
+    floor: Float[Array, "..."],
+    *,
+    shortlist: int,
+    num_candidates: int,
+) -> Mask:
+    distance, loglik = scores
+    unlikely = candidate & (softmax(loglik, candidate) <= floor[None])
+    dropped = unlikely | last(minima(loglik, candidate))
+    if num_candidates >= shortlist:
+        # At most K − 1 go. Reversed, so that of equally unlikely candidates the older one stays.
+        dropped = k_smallest(loglik[::-1], shortlist - 1, dropped[::-1])[::-1]
+    survivors = candidate & ~dropped
+    nearest = k_smallest(distance, shortlist, (slots(candidate) < size[None]) & ~survivors)
+    return survivors | sample_slots(key, serial, loglik, count(dropped), nearest)

@@ -1,0 +1,1 @@
+"""Policies, which choose the level to measure next."""

@@ -1,0 +1,72 @@
+"""Policies that measure what would be chosen if some curve were the truth.
+
+A fleet's decision takes a level in each region; the least measured of those is measured.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from jaxdpr._numbers import checks
+from jaxdpr.curves._decisions.objectives import Curves, Decision
+from jaxdpr.curves._known import Known
+from jaxdpr.curves._policies.policy import Knowledge, Purposeful, least_measured
+
+
+class _Deciding(Purposeful):
+    def check(self, known: Known) -> None:
+        if not isinstance(objective := self.aim(known), Decision):
+            raise ValueError(
+                f"{type(self).__name__} measures the level that looks best, so it needs a decision "
+                "to make: give objective=Price(...) or Target(...), or use a Fleet"
+            )
+        objective.check(known.shape)
+
+    def _best_under(self, curves: Curves, knowledge: Knowledge) -> Int[Array, ""]:
+        known = knowledge.known
+        best = self.aim(known).best(curves, known.increasing)
+        return least_measured(knowledge.belief, jax.nn.one_hot(best, known.levels, dtype=bool))
+
+
+class Greedy(_Deciding):
+    """Measure what is best under the estimate."""
+
+    def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
+        return self._best_under(knowledge.posterior.mean, knowledge)
+
+
+class EpsilonGreedy(Greedy):
+    """Greedy, except for a chance `epsilon` of measuring any place at random."""
+
+    epsilon: float = eqx.field(default=0.1, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.within("epsilon", self.epsilon, 0, 1)
+
+    def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
+        coin, place = jax.random.split(key)
+        anywhere = jax.random.randint(place, (), 0, knowledge.known.places)
+        explore = jax.random.bernoulli(coin, self.epsilon)
+        return jnp.where(explore, anywhere, super().choose(key, knowledge, n))
+
+
+class ThompsonSampling(_Deciding):
+    """Measure what is best under one draw from the posterior."""
+
+    def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
+        return self._best_under(knowledge.posterior.draw(key), knowledge)
+
+
+class ConfidenceBound(_Deciding):
+    """Measure what is best if every level is `width` standard deviations better than it looks."""
+
+    width: float = eqx.field(default=2.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.non_negative("width", self.width)
+
+    def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
+        posterior = knowledge.posterior
+        hope = self.width if knowledge.known.increasing else -self.width
+        return self._best_under(posterior.mean + hope * posterior.std, knowledge)

@@ -1,0 +1,95 @@
+"""The policy that measures where one more measurement is expected to improve the decision most.
+
+That expected improvement is the knowledge gradient ν. On the candidates of DP, DP-R or DP-R&R, the
+policy is called KGDP (Chen et al. 2015).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxdpr._numbers import checks
+from jaxdpr.curves._belief import Belief
+from jaxdpr.curves._decisions.objectives import (
+    Decision,
+    Objective,
+    Price,
+    Target,
+)
+from jaxdpr.curves._known import Known
+from jaxdpr.curves._policies.policy import Knowledge, Purposeful, least_measured
+
+
+def informative(objective: Objective | None, shape: tuple[int, ...]) -> Objective:
+    """Return the objective, or raise if it would make ν zero everywhere."""
+    if objective is None:
+        raise ValueError(
+            "the knowledge gradient is zero without an objective: the best level of a monotone "
+            "curve is always an end point. Give objective=Price(...), Target(...) or Entropy()"
+            + (", or a budget" if len(shape) == 2 else "")
+        )
+    checks.instance("objective", objective, Objective)
+    objective.check(shape)
+    if isinstance(objective, Decision):
+        objective.check_open(shape)
+    return objective
+
+
+def check_disagreement(
+    objective: Objective | None, curves: Float[ArrayLike, "*region curve level"], increasing: bool
+) -> None:
+    """Raise if a price or a target leads all the curves that could be true to one level."""
+    if not isinstance(objective, Price | Target) or checks.is_traced((objective, curves)):
+        return
+    best = np.asarray(objective.best(jnp.asarray(curves, float), increasing))
+    if (best == best[..., :1]).all():
+        raise ValueError(
+            f"the knowledge gradient is zero: under this {type(objective).__name__}, every "
+            f"candidate is best at level {best[..., 0]}, so no measurement can change the decision"
+        )
+
+
+class KnowledgeGradient(Purposeful):
+    """Measure where the knowledge gradient is largest; of equals, the least measured.
+
+    Attributes:
+        published: Follow ν alone, and give ties to the first place. On DP-R&R this stops learning.
+        exploration: A place is measured, whatever ν says, when it falls a whole measurement short
+            of this fraction of an equal share. Ignored if `published`.
+        lookahead: Value each place by the mean of this many measurements there. Above one, it
+            sees the worth of evidence that no single measurement would make decisive.
+    """
+
+    published: bool = eqx.field(default=False, static=True)
+    exploration: float = eqx.field(default=0.5, converter=checks.real)
+    lookahead: float = eqx.field(default=1.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.boolean("published", self.published)
+        checks.within("exploration", self.exploration, 0, 1)
+        checks.positive("lookahead", self.lookahead)
+
+    def check(self, known: Known) -> None:
+        informative(self.aim(known), known.shape)
+
+    def check_prior(self, known: Known, find_extremes: Callable[[], Any]) -> None:
+        if (extremes := find_extremes()) is not None:
+            check_disagreement(self.aim(known), extremes, known.increasing)
+
+    def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Int[Array, ""]:
+        known, belief = knowledge.known, knowledge.belief
+        sigma = known.sigma / jnp.sqrt(self.lookahead)
+        values = knowledge.posterior.leading_values(self.aim(known), sigma, known.increasing)
+        return self.pick(values, belief, n)
+
+    def pick(self, values: Float[Array, "*place"], belief: Belief, n: Array) -> Int[Array, ""]:
+        """Where measurement n goes, among places with these values and this belief."""
+        if self.published:
+            return values.argmax()
+        due = self.exploration * jnp.asarray(n, values.dtype) / values.size
+        neglected = belief.weight.min() + 1 <= due
+        return least_measured(belief, neglected | (values == values.max()))

@@ -1,0 +1,146 @@
+"""Policies choose the level to measure next. Levels are counted from zero.
+
+In a fleet they choose a place: level m of region r is place r · levels + m, which is what `argmax`
+gives on an array of regions × levels.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from jaxdpr._numbers import checks
+from jaxdpr.curves._belief import Belief
+from jaxdpr.curves._decisions.objectives import Objective
+from jaxdpr.curves._known import Known
+from jaxdpr.curves._posterior import Posterior
+
+
+class Knowledge(NamedTuple):
+    """What a policy may look at. Whatever it ignores is never computed."""
+
+    known: Known
+    belief: Belief
+    estimate: Float[Array, "*region level"]
+    find_posterior: Callable[[], Posterior] | None = None
+
+    @property
+    def posterior(self) -> Posterior:
+        """The method's uncertainty: its `mean`, `std`, `draw(key)` and `values(objective, σ)`."""
+        if self.find_posterior is None:
+            raise ValueError("this Knowledge was built without find_posterior")
+        return self.find_posterior()
+
+
+class Policy(eqx.Module):
+    """Chooses where to measure. Subclass it and write `choose`; its fields are hyperparameters."""
+
+    def check(self, known: Known) -> None:
+        """Raise if the policy cannot work on this problem. Runs before any compilation."""
+
+    def check_prior(self, known: Known, find_extremes: Callable[[], Any]) -> None:
+        """Raise if the method's prior leaves the policy nothing to learn.
+
+        `find_extremes()` gives curves between which every estimate lies, or None if there are none.
+        """
+
+    @abc.abstractmethod
+    def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Int[Array, ""]) -> Int[Array, ""]:
+        """The level of measurement n = 1, 2, …"""
+
+
+class Purposeful(Policy):
+    """A policy that measures for an objective.
+
+    Attributes:
+        objective: By default, the problem's.
+    """
+
+    objective: Objective | None = eqx.field(default=None, kw_only=True)
+
+    def __check_init__(self) -> None:
+        if self.objective is not None:
+            checks.instance("objective", self.objective, Objective)
+
+    def aim(self, known: Known) -> Any:
+        return known.objective if self.objective is None else self.objective
+
+
+def least_measured(belief: Belief, among: Bool[Array, "*region level"]) -> Int[Array, ""]:
+    """Of the places that `among` marks, the first that has the fewest measurements."""
+    return jnp.where(among, belief.weight, jnp.inf).argmin()
+
+
+class RoundRobin(Policy):
+    """Every level in turn."""
+
+    def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
+        return (n - 1) % knowledge.known.places
+
+
+class Schedule(Policy):
+    """The given levels in turn, starting again when they run out."""
+
+    levels: Int[ArrayLike, " turn"] = eqx.field(converter=np.asarray)
+
+    def __check_init__(self) -> None:
+        checks.non_negative("levels", self.levels, ndim=1)
+        if np.asarray(self.levels).dtype.kind not in "iu":
+            raise TypeError(f"levels must be integers, got {self.levels}")
+
+    def check(self, known: Known) -> None:
+        if (highest := np.max(self.levels)) >= known.places:
+            raise ValueError(f"levels run from 0 to {known.places - 1}; the schedule has {highest}")
+
+    def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
+        levels = jnp.asarray(self.levels)
+        return levels[(n - 1) % len(levels)]
+
+
+class Random(Policy):
+    """A level drawn at random: uniformly, or with chances in proportion to `shares`."""
+
+    shares: Float[ArrayLike, " level"] | None = eqx.field(default=None, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        if self.shares is not None:
+            _check_shares(self.shares)
+
+    def check(self, known: Known) -> None:
+        if self.shares is not None:
+            _check_one_a_level(self.shares, known)
+
+    def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
+        return jax.random.choice(key, knowledge.known.places, p=self.shares)
+
+
+class Proportions(Policy):
+    """The level that is furthest behind its share of the measurements."""
+
+    shares: Float[ArrayLike, " level"] = eqx.field(converter=checks.real)
+
+    def __check_init__(self) -> None:
+        _check_shares(self.shares)
+
+    def check(self, known: Known) -> None:
+        _check_one_a_level(self.shares, known)
+
+    def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
+        shares, count = jnp.asarray(self.shares), knowledge.belief.weight.ravel()
+        behind = shares / shares.sum() * jnp.asarray(n, count.dtype) - count
+        return jnp.where(shares > 0, behind, -jnp.inf).argmax()
+
+
+def _check_shares(shares: Any) -> None:
+    checks.non_negative("shares", shares, ndim=1)
+    checks.positive("the sum of shares", shares.sum())
+
+
+def _check_one_a_level(shares: Any, known: Known) -> None:
+    if len(shares) != known.places:
+        raise ValueError(f"shares has {len(shares)} entries, and the problem {known.places} levels")

@@ -1,0 +1,62 @@
+"""What policies see of a method's uncertainty, whatever form it takes.
+
+The arrays of a fleet have the region as their first axis; those of one curve lack it.
+"""
+
+import abc
+from typing import TYPE_CHECKING
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from jaxdpr.curves._decisions.objectives import Curves, Decision, Objective, at_levels
+
+
+class Posterior(eqx.Module):
+    """A distribution of curves, with a `mean` and a `std` at each level."""
+
+    if TYPE_CHECKING:  # stored or computed; mypy would take an `AbstractVar` for a field
+
+        @property
+        def mean(self) -> Curves: ...
+        @property
+        def std(self) -> Curves: ...
+
+    @abc.abstractmethod
+    def draw(self, key: PRNGKeyArray) -> Curves:
+        """A plausible curve for each region."""
+
+    def values(self, objective: Objective, sigma: ArrayLike, increasing: bool = False) -> Curves:
+        """The knowledge gradient ν of one more measurement, with noise σ, of each level."""
+        if isinstance(objective, Decision):
+            return self._decision_values(objective, sigma, increasing)
+        return self._information(sigma)
+
+    def leading_values(self, objective: Objective, sigma: ArrayLike, increasing: bool) -> Curves:
+        """`values` for choosing the largest: those that are out of the running may be zero."""
+        return self.values(objective, sigma, increasing)
+
+    @abc.abstractmethod
+    def _decision_values(
+        self, decision: Decision, sigma: ArrayLike, increasing: bool
+    ) -> Curves: ...
+
+    @abc.abstractmethod
+    def _information(self, sigma: ArrayLike) -> Curves: ...
+
+    def _against_best(
+        self, decision: Decision, moves: Float[Array, "move *region level"], increasing: bool
+    ) -> tuple[Curves, Float[Array, "move *region level"]]:
+        """How much more each level costs than today's best, and how much each move saves on that.
+
+        A level that no decision can take is made a copy of the best, so that it never gains.
+        """
+        totals, changes = (
+            decision.totals(self.mean, increasing),
+            decision.changes(moves, increasing),
+        )
+        best, feasible = totals.argmin(-1), totals < jnp.inf
+        excess = totals - at_levels(totals, best)[..., None]
+        savings = at_levels(changes, best[None])[..., None] - changes
+        return jnp.where(feasible, excess, 0), jnp.where(feasible[None], savings, 0)

@@ -1,0 +1,81 @@
+"""Initial pools: an array of curves, sorted uniforms, or a user's own sampler."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from jaxdpr._numbers import checks
+from jaxdpr._xla.reductions import running_totals
+from jaxdpr.curves._known import Known
+
+
+class SortedUniform(eqx.Module):
+    """`size` curves a path, each made of sorted draws from uniform(low, high)."""
+
+    low: float = eqx.field(converter=checks.real)
+    high: float = eqx.field(converter=checks.real)
+    size: int = eqx.field(default=32, static=True)
+
+    def __check_init__(self) -> None:
+        checks.finite("low", self.low)
+        checks.finite("high", self.high)
+        checks.positive("high − low", self.high - self.low)
+        checks.integer("size", self.size)
+
+    def sample(
+        self, key: PRNGKeyArray, levels: int, increasing: bool
+    ) -> Float[Array, "size level"]:
+        # Running sums of exponentials, over their total, are sorted uniforms without a sort.
+        sums = running_totals(jax.random.exponential(key, (levels + 1, self.size)))
+        curves = self.low + (self.high - self.low) * (sums[:-1] / sums[-1:]).T
+        return curves if increasing else curves[:, ::-1]
+
+
+Prior = (
+    SortedUniform
+    | Float[ArrayLike, "size level"]
+    | Callable[[PRNGKeyArray], Float[Array, "size level"]]
+)
+
+
+def draw(prior: Prior, key: PRNGKeyArray, known: Known) -> Float[Array, "size level"]:
+    if isinstance(prior, SortedUniform):
+        return prior.sample(key, known.levels, known.increasing)
+    return jnp.asarray(prior(key) if callable(prior) else prior, float)
+
+
+def size_of(prior: Prior) -> int:
+    """The number of curves, after checking what can be checked without a problem."""
+    if isinstance(prior, SortedUniform):
+        return prior.size
+    if not callable(prior):
+        checks.finite("prior", prior, ndim=2)
+        return np.shape(prior)[0]
+    shape = jax.eval_shape(lambda: jnp.asarray(prior(jax.random.key(0)))).shape
+    if len(shape) != 2:
+        raise ValueError(f"prior must return an array of curves × levels, got shape {shape}")
+    return shape[0]
+
+
+def check_against(prior: Prior, known: Known) -> None:
+    """Refuse curves of the wrong length or direction. A sampler is judged by one trial draw."""
+    if isinstance(prior, SortedUniform):
+        return
+    curves = np.asarray(prior(jax.random.key(0)) if callable(prior) else prior, float)
+    checks.finite("prior", curves, ndim=2)
+    if curves.shape[1] != known.levels:
+        raise ValueError(f"prior has {curves.shape[1]} levels, and the problem {known.levels}")
+    rises = np.diff(curves) if known.increasing else -np.diff(curves)
+    # A sampler's own float32 arithmetic may leave a flat stretch a rounding error off.
+    wrong = rises < -np.spacing(np.abs(curves[:, 1:]).astype(np.float32))
+    if wrong.any():
+        curve, level = np.argwhere(wrong)[0]
+        raise ValueError(
+            f"prior runs the wrong way: the problem has increasing={known.increasing}, but curve "
+            f"{curve} goes from {curves[curve, level]:g} to {curves[curve, level + 1]:g} at level "
+            f"{level + 1}"
+        )

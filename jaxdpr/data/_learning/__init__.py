@@ -1,0 +1,1 @@
+"""From columns to a belief about each group's curve, and a decision."""

@@ -1,0 +1,111 @@
+"""Rows pooled into what is sufficient: a weight and a mean at each level of each group."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxdpr.data._reading.entries import as_name
+from jaxdpr.data._wording import some
+
+ONLY_GROUP = "all"  # the name of the group in a table without any
+MOST_GROUPS = 10_000
+
+
+class Tally(NamedTuple):
+    """One entry a place, which is a level of a group, in order of group and then of level."""
+
+    groups: tuple[str, ...]
+    group: Int[np.ndarray, " place"]
+    level: Float[np.ndarray, " place"]
+    rows: Int[np.ndarray, " place"]
+    """Those that have weight."""
+    weight: Float[np.ndarray, " place"]
+    mean: Float[np.ndarray, " place"]
+    squares: Float[np.ndarray, " place"]
+    """Σ w (y − ȳ)²."""
+
+    def total(self, values: np.ndarray) -> Float[np.ndarray, " group"]:
+        return np.bincount(self.group, values, len(self.groups))
+
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
+        return np.split(values, np.searchsorted(self.group, range(1, len(self.groups))))
+
+    def measured(self) -> "Tally":
+        return Tally(self.groups, *(np.compress(self.weight > 0, column) for column in self[1:]))
+
+
+def tally_rows(columns: Mapping[str, np.ndarray], more_groups: Iterable[str] = ()) -> Tally:
+    """The rows are sorted first, so that their order cannot change even the rounding."""
+    x, y = columns["x"], columns["y"]
+    w = columns.get("weight", np.ones_like(y))
+    if "group" in columns:
+        spellings = _spellings(columns["group"], more_groups)
+        groups = _in_order({own[0] for own in spellings.values()})
+        number = {
+            name: index
+            for index, group in enumerate(groups)
+            for name in spellings[group.casefold()]
+        }
+        group = np.fromiter(map(number.__getitem__, columns["group"]), int, len(y))
+    else:
+        groups, group = (ONLY_GROUP,), np.zeros(len(y), int)
+    order = np.lexsort((w, y, x, group))
+    group, x, y, w = group[order], x[order], y[order], w[order]
+
+    is_first = np.ones(len(y), bool)
+    is_first[1:] = (np.diff(group) != 0) | (np.diff(x) != 0)
+    place, first = np.cumsum(is_first) - 1, np.flatnonzero(is_first)
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.bincount(place, values).astype(float)
+
+    # Sums of differences from one row's value keep their digits, and are zero for equal values.
+    origin = np.zeros(len(first))
+    origin[place[w > 0]] = y[w > 0]
+    weight, apart = total(w), y - origin[place]
+    shift = total(w * apart) / np.where(weight > 0, weight, 1)
+    squares = total(w * (apart - shift[place]) ** 2)
+    count = total(w > 0).astype(int)
+    return Tally(groups, group[first], x[first], count, weight, origin + shift, squares)
+
+
+def _in_order(names: set[str]) -> tuple[str, ...]:
+    """Alphabetically, with "depot 2" before "depot 10"."""
+    if len(names) > MOST_GROUPS:
+        raise ValueError(f"--group has {len(names):,} names; the limit is {MOST_GROUPS:,}")
+
+    def key(name: str) -> tuple[str, str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(30), name.casefold()), name
+
+    return tuple(sorted(names, key=key))
+
+
+def _spellings(names: Iterable[str], more: Iterable[str] = ()) -> dict[str, list[str]]:
+    """The letter cases in which each name is written, the commonest first."""
+    uses = dict.fromkeys(more, 0) | Counter(names)
+    spellings: dict[str, list[str]] = {}
+    for name in sorted(uses, key=lambda name: (-uses[name], name)):
+        spellings.setdefault(name.casefold(), []).append(name)
+    return spellings
+
+
+def lookalikes(columns: Mapping[str, np.ndarray]) -> list[str]:
+    """A note on the names that differ only in letter case, and so were taken as one."""
+    spellings = _spellings(columns.get("group", ())).values()
+    alike = [" = ".join(map(repr, names)) for names in spellings if len(names) > 1]
+    return [f"Letter case does not set groups apart: {some(alike)}."] if alike else []
+
+
+def for_each_group(option: str, given: Any, groups: tuple[str, ...]) -> list[Any]:
+    """From one value for all, or a mapping from group to value in which None keys the rest."""
+    if not isinstance(given, Mapping):
+        return [given] * len(groups)
+    named = {as_name(name).casefold(): name for name in given if name is not None}
+    keys = [named.pop(group.casefold(), None) for group in groups]
+    for unknown in named.values():
+        raise ValueError(f"{option} names {unknown!r}, and the groups are {some(groups)}")
+    return [given.get(key) for key in keys]

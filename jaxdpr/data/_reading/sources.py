@@ -1,0 +1,331 @@
+"""Finding named columns in delimited text, a workbook or a DataFrame."""
+
+import csv
+import difflib
+import functools
+import io
+import itertools
+import math
+import operator
+import re
+import warnings
+import zipfile
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxdpr.data._reading.dates import is_date
+from jaxdpr.data._reading.entries import as_name, quoted, starts_with_number
+from jaxdpr.data._reading.totals import label_of
+from jaxdpr.data._wording import at_rows
+
+SEPARATORS = "\t;,|"
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+HEADER_WITHIN = FOOT_WITHIN = 100  # rows from the top, and from the end
+LARGEST_FILE = 500_000_000  # bytes; of a workbook, once unpacked
+MOST_NAMES_SHOWN = 12
+OTHER_FORMATS = {b"\xd0\xcf\x11\xe0": ".xls", b"PAR1": "Parquet", b"\x1f\x8b": "gzip"}
+
+_REMARK = re.compile(r"[^\d:]+:( |$)|[#*]+ |\*+\w|(\D+ ){3}")
+
+Row = Sequence[Any]
+
+
+class RawColumns(NamedTuple):
+    """The wanted columns, still unread."""
+
+    names: list[str]
+    """As the table spells them."""
+    columns: Sequence[Sequence[Any]]
+    rows: Sequence[Any]
+    """What the user calls each row: its number in a spreadsheet, or its label in an index."""
+    labels: Mapping[int, str] | None = None
+    """Of the rows of a file that may be totals."""
+    separator: str = ","
+    notes: tuple[str, ...] = ()
+    dates: Sequence[Any] | None = None
+    """The first other column of a file that starts with a date."""
+
+
+def from_frame(frame: Any, wanted: Sequence[Any]) -> RawColumns:
+    import pandas as pd
+
+    frame = pd.DataFrame(frame)
+    places = _locate(list(frame.columns), wanted)
+    columns = [
+        column.to_numpy(float, na_value=float("nan"))
+        if column.dtype.kind == "f"
+        else column.to_numpy(None if column.dtype in (int, bool) else object, na_value=None)
+        for column in (frame.iloc[:, place] for place in places)
+    ]
+    return RawColumns([as_name(frame.columns[place]) for place in places], columns, frame.index)
+
+
+def from_file(
+    path: Path, wanted: Sequence[str], encoding: str | None, sheet: str | None
+) -> RawColumns:
+    _check_size(path.stat().st_size)
+    content = path.read_bytes()
+    for signature, kind in OTHER_FORMATS.items():
+        if content.startswith(signature):
+            raise ValueError(f"{kind} files cannot be read; save it as CSV or .xlsx")
+    if content.startswith(b"PK\x03\x04"):
+        return _from_workbook(content, wanted, sheet)
+    if sheet is not None:
+        raise ValueError("--sheet is for .xlsx workbooks, and this file is text")
+    return _from_text(content, wanted, encoding)
+
+
+def _check_size(size: int) -> None:
+    if size > LARGEST_FILE:
+        raise ValueError(f"it holds {size:,} bytes, and the limit is {LARGEST_FILE:,}")
+
+
+def _decode(content: bytes, encoding: str | None) -> tuple[str, str]:
+    """The text, and its encoding."""
+    from charset_normalizer import from_bytes
+
+    if encoding is not None:
+        try:
+            return content.decode(encoding).removeprefix("\ufeff"), encoding
+        except (LookupError, UnicodeError) as error:
+            raise ValueError(f"--encoding {encoding} does not serve: {error}") from None
+    # A table is not prose. Left to judge a sample, the library takes short UTF-8 for a code page;
+    # with a sample of one character, it goes by the byte-order mark and by what decodes.
+    best = from_bytes(
+        content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=ENCODINGS
+    ).best()
+    if best is None or "\0" in str(best)[:2]:
+        raise ValueError("this is not text in a usual encoding; give --encoding, such as utf-16-le")
+    return str(best), best.encoding
+
+
+def _from_text(content: bytes, wanted: Sequence[str], encoding: str | None) -> RawColumns:
+    text, read_as = _decode(content, encoding)
+    # Each line of the head is split alone, so that a stray quote in a title hides nothing.
+    head = list(itertools.islice(_lines(text[: csv.field_size_limit()]), HEADER_WITHIN))
+    spaced = len(wanted) > 1 and not set(SEPARATORS) & set("".join(head))
+    tops = {
+        separator: [next(_reader([line], separator, strict=False)) for line in head]
+        for separator in (" " if spaced else SEPARATORS)
+    }
+    separator, header = max(
+        ((separator, _best_header(top, wanted)) for separator, top in tops.items()),
+        key=lambda choice: choice[1].score,
+    )
+    text = re.sub(rf'" +(?={re.escape(separator)}|[\r\n]|$)', '"', text)
+    lines = itertools.islice(_lines(text), header.skipped, None)
+    guessed = encoding is None and read_as == "cp1252" and not text.isascii()
+    doubt = "was read as Windows-1252; if names look wrong, give --encoding"
+    try:
+        cells = _collect(_split(lines, separator, header.skipped), header.skipped, wanted)
+    except ValueError as error:
+        if guessed and header.score[0] < len(wanted):
+            raise ValueError(f"{error} (it {doubt})") from None
+        raise
+    return cells._replace(
+        separator=separator, notes=(f"The file {doubt}.",) * guessed + cells.notes
+    )
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Unlike `splitlines`, this ends a line only where a spreadsheet does."""
+    return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+
+
+def _reader(lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _split(lines: Iterable[str], separator: str, skipped: int) -> Iterator[Row]:
+    number = skipped + 1
+    try:
+        for row in _reader(lines, separator, strict=True):
+            yield row
+            number += 1
+    except csv.Error as error:
+        raise ValueError(f"row {number} has a misplaced or unclosed quote ({error})") from None
+
+
+def _from_workbook(content: bytes, wanted: Sequence[str], sheet: str | None) -> RawColumns:
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles
+        try:
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                _check_size(sum(part.file_size for part in archive.infolist()))
+            load = functools.partial(openpyxl.load_workbook, io.BytesIO(content), read_only=True)
+            page, header = _choose_sheet(load(data_only=True).worksheets, wanted, sheet)
+            rows = page.iter_rows(min_row=header.skipped + 1, values_only=True)
+            top = next(rows, ())
+            cells = _collect(itertools.chain([top], rows), header.skipped, wanted, aligned=True)
+            _check_formulas(cells, _locate(top, wanted), page, load)
+            return cells
+        except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError):
+            raise ValueError("this is not a sound .xlsx workbook; save it again") from None
+
+
+def _check_formulas(
+    cells: RawColumns, places: list[int], page: Any, load: Callable[[], Any]
+) -> None:
+    """A program that writes a formula may store no value, which would pass for an empty cell."""
+    for name, column, place in zip(cells.names, cells.columns, places, strict=True):
+        if None in column:
+            at = cells.rows[column.index(None)], place + 1
+            if load()[page.title].cell(*at).data_type == "f" and page.cell(*at).data_type == "n":
+                raise ValueError(
+                    f"row {at[0]}, column {name!r}: the formula has no stored value; open the "
+                    "workbook in a spreadsheet and save it"
+                )
+
+
+class _Header(NamedTuple):
+    score: tuple[int, int]
+    """How many of the wanted names it has, and how many names in all."""
+    skipped: int
+    """The rows above it."""
+
+
+def _choose_sheet(pages: list[Any], wanted: Sequence[str], name: str | None) -> tuple[Any, _Header]:
+    titles = _listed(page.title for page in pages)
+    headers = []
+    for page in pages:
+        if page.sheet_state == "visible" if name is None else _key(page.title) == _key(name):
+            page.reset_dimensions()  # some programs record a size that would cut the table short
+            top = page.iter_rows(max_row=HEADER_WITHIN, values_only=True)
+            headers.append((page, _best_header(list(top), wanted)))
+    if not headers:
+        raise ValueError(f"there is no sheet {name!r}; the sheets are {titles}")
+    complete = [page.title for page, header in headers if header.score[0] == len(wanted)]
+    if len(complete) > 1:
+        raise ValueError(f"the sheets {_listed(complete)} all have these columns; give --sheet")
+    return max(headers, key=lambda choice: choice[1].score)
+
+
+def _key(name: Any) -> str:
+    return as_name(name).casefold()
+
+
+def _best_header(top: list[Row], wanted: Sequence[str]) -> _Header:
+    """The first of the widest rows that hold the most wanted names, which passes over titles."""
+    keys = ([key for cell in row if (key := _key(cell))] for row in top)
+    scores = [(sum(_key(name) in row for name in wanted), _words(row)) for row in keys]
+    best = max(scores, default=(0, 0))
+    if best[0] == len(wanted) > 1:  # no title has them all, and a wider table may come later
+        best = next(score for score in scores if score[0] == len(wanted))
+    return _Header(best, scores.index(best) if scores else 0)
+
+
+def _words(keys: list[str]) -> int:
+    return sum(any(map(str.isalpha, key)) for key in keys)
+
+
+def _locate(header: Row, wanted: Sequence[Any]) -> list[int]:
+    """An exact spelling wins over one in another letter case."""
+    names = [as_name(cell) for cell in header]
+    places = []
+    for name in map(as_name, wanted):
+        same = [place for place, own in enumerate(names) if own.casefold() == name.casefold()]
+        same = [place for place in same if names[place] == name] or same
+        if len(same) > 1:
+            numbers = " and ".join(str(place + 1) for place in same)
+            raise ValueError(f"columns {numbers} are both called {name!r}; rename one")
+        if not same:
+            if not any(names):
+                raise ValueError("the table is empty, or its first row names no columns")
+            close = difflib.get_close_matches(name, names, 1)
+            hint = f" (did you mean {close[0]!r}?)" if close else ""
+            found = _listed(filter(None, names))
+            raise ValueError(f"there is no column {name!r}{hint}; the columns are {found}")
+        places += same
+    return places
+
+
+def _listed(names: Iterable[str]) -> str:
+    shown = [quoted(name) for name in itertools.islice(names, MOST_NAMES_SHOWN + 1)]
+    return ", ".join(shown[:MOST_NAMES_SHOWN]) + ", …" * (len(shown) > MOST_NAMES_SHOWN)
+
+
+def _is_blank(row: Row) -> bool:
+    return not any(cell is not None and str(cell).strip() for cell in row)
+
+
+def _collect(
+    rows: Iterator[Row], skipped: int, wanted: Sequence[str], aligned: bool = False
+) -> RawColumns:
+    """The cells under the header, which is the first of `rows`, and above any footnotes.
+
+    Unless rows are `aligned`, a long one is refused: an unquoted 1,234 has shifted its cells.
+    """
+    header = next(rows, ())
+    places = _locate(header, wanted)
+    width = 1 + max(place for place, cell in enumerate(header) if as_name(cell))
+    rows, ahead = itertools.tee(rows)
+    first = next(itertools.filterfalse(_is_blank, ahead), ())[:width]
+    del ahead  # or `tee` would keep every row
+    dated = [place for place, cell in enumerate(first) if place not in places and is_date(cell)]
+    pick = operator.itemgetter(*places, (dated or places)[0])
+    picked: list[Any] = []
+    numbers: list[int] = []
+    labels: dict[int, str] = {}
+    first_of_length: dict[int, int] = {}
+    shifted: dict[int, int] = {}
+    tail: deque[Row] = deque(maxlen=FOOT_WITHIN)
+    for number, row in enumerate(rows, skipped + 2):
+        length = len(row)
+        if length != width or row[0] is None or not str(row[0]).strip():
+            if _is_blank(row):
+                continue
+            if length > len(header) and not _is_blank(row[width:]):
+                shifted.setdefault(length, number)
+            row = [*row, *[""] * (width - length)]
+        if row == header and numbers[-1:] == [number - 1] and _has_number(tail[-1], places):
+            continue  # where one export was joined to another
+        first_of_length.setdefault(length, number)
+        if label := label_of(row):
+            labels[len(numbers)] = label
+        picked += pick(row)
+        numbers.append(number)
+        tail.append(row)
+
+    kept = len(numbers) - _footnotes(tail, numbers, places)
+    numbers, footnotes = numbers[:kept], numbers[kept:]
+    labels = {index: label for index, label in labels.items() if index < kept}
+    if numbers and not aligned:
+        # An empty last column can take up the shift, so that only the length of the row shows it.
+        can_hide = max(places) < width - 1 and len(header) in first_of_length
+        for length, number in (first_of_length if can_hide else shifted).items():
+            if length > len(header) and number <= numbers[-1]:
+                raise _too_long(number, length, len(header))
+    if numbers and not all(map(as_name, tail[-1 - len(footnotes)][: max(places) + 1])):
+        labels.setdefault(kept - 1, "")
+    step = len(places) + 1
+    *columns, dates = (picked[index : kept * step : step] for index in range(step))
+    names = [as_name(header[place]) for place in places]
+    notes = (f"Left out {at_rows(footnotes)}, as text below the table.",) * bool(footnotes)
+    return RawColumns(names, columns, numbers, labels, notes=notes, dates=dates if dated else None)
+
+
+def _has_number(row: Row, places: list[int]) -> bool:
+    return any(starts_with_number(row[place]) for place in places)
+
+
+def _footnotes(tail: Sequence[Row], numbers: list[int], places: list[int]) -> int:
+    """How many of the last rows have no number, from a blank row or a "Note:" onwards."""
+    count = 0
+    for back, row in enumerate(reversed(tail), 1):
+        if _has_number(row, places):
+            return count
+        after_blank = back < len(numbers) and numbers[-back] > numbers[-back - 1] + 1
+        if after_blank or _REMARK.match(next(filter(None, map(as_name, row)), "")):
+            count = back
+    return 0
+
+
+def _too_long(number: int, length: int, usual: int) -> ValueError:
+    return ValueError(
+        f"row {number} has {length} cells, and the header {usual}; a value that holds the "
+        "separator must be in quotes"
+    )

@@ -1,0 +1,174 @@
+"""From a file or a DataFrame to columns of float64 numbers and of names."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from jaxdpr.data._reading import sources, totals
+from jaxdpr.data._reading.entries import (
+    EntryError,
+    as_name,
+    as_numbers,
+    decimal_mark,
+    first_guess,
+    has_mark,
+    quoted,
+)
+from jaxdpr.data._wording import at_rows, counted
+
+MARKS = {"point": ".", "comma": ","}
+LARGEST_NUMBER = 1e100  # so that squares and their sums stay finite
+
+
+@dataclass(frozen=True)
+class DataTable:
+    """Columns by their role: "x", "y", "weight" and "group". A gap is NaN, or "" in "group".
+
+    Attributes:
+        names: What the user calls each column.
+        rows: What the user calls each row.
+        notes: What the user should know about how it was read.
+        dates: The unread cells of a file's first column of dates, if it has one.
+    """
+
+    columns: Mapping[str, np.ndarray]
+    names: Mapping[str, str]
+    rows: np.ndarray
+    notes: tuple[str, ...]
+    dates: Sequence[Any] | None = None
+
+    @property
+    def complete(self) -> Bool[np.ndarray, " row"]:
+        return ~np.logical_or.reduce(list(map(_gaps, self.columns.values())))
+
+    def without_gaps(self, at_least_one: bool = False) -> dict[str, np.ndarray]:
+        complete = self.complete
+        if at_least_one and not complete.any():
+            empty = [role for role, column in self.columns.items() if _gaps(column).all()]
+            names = " and ".join(repr(self.names[role]) for role in empty or self.names)
+            raise ValueError(f"no row has a value for {names}")
+        return {role: column[complete] for role, column in self.columns.items()}
+
+
+def read_table(
+    data: Any,
+    *,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    **roles: Any,
+) -> DataTable:
+    """Read the columns that `roles` name, as in `x="vehicles"`. A role of None is left out.
+
+    Args:
+        data: The path of a text table or an .xlsx workbook, a DataFrame, or a dict of columns.
+        decimal: "point" or "comma", for a table whose numbers do not show which.
+        encoding: Of a text file that is in neither Unicode nor Windows-1252.
+        sheet: Of a workbook in which several have the columns.
+    """
+    if decimal is not None and decimal not in MARKS:
+        raise ValueError(f"--decimal must be 'point' or 'comma', got {decimal!r}")
+    roles = {role: name for role, name in roles.items() if name is not None}
+    if len({as_name(name) for name in roles.values()}) < len(roles):
+        raise ValueError(f"{', '.join(f'--{role}' for role in roles)} must name different columns")
+    wanted = list(roles.values())
+    if not isinstance(data, str | os.PathLike):
+        return _interpret(sources.from_frame(data, wanted), list(roles), decimal)
+    try:
+        cells = sources.from_file(Path(data).expanduser(), wanted, encoding, sheet)
+        return _interpret(cells, list(roles), decimal)
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(data)}: {error}") from None
+
+
+def _interpret(cells: sources.RawColumns, roles: list[str], decimal: str | None) -> DataTable:
+    raw = dict(zip(roles, cells.columns, strict=True))
+    names = dict(zip(roles, cells.names, strict=True))
+    rows, notes, dates = np.asarray(cells.rows), list(cells.notes), cells.dates
+    written = [role for role in roles if role != "group" and not _is_numeric(raw[role])]
+    marks = {role: MARKS[decimal] if decimal else decimal_mark(raw[role]) for role in written}
+    shared_mark = next(filter(None, marks.values()), None)
+    usual_mark = "," if cells.separator == ";" else "."
+
+    def read(role: str) -> np.ndarray:
+        column: Any = raw[role]
+        if role == "group":
+            return _names(column)
+        with _placed(rows, names[role]):
+            if role in written:
+                if shared_mark is None and any(map(has_mark, column)):
+                    guess = first_guess(column, usual_mark)
+                    if guess and (cells.separator != "," or "," in guess[0]):
+                        notes.append(
+                            f"Took {quoted(guess[0])} for {guess[1]}; if not, give --decimal."
+                        )
+                column = as_numbers(column, marks[role] or shared_mark or usual_mark)
+            return _checked(np.asarray(column, float), role)
+
+    # Summaries go first, since their labels may stand in a column of numbers.
+    columns = {role: read(role) for role in roles if role == "y"}
+    if cells.labels is not None and columns:
+        found, suspects = totals.find(cells.labels, columns["y"])
+        if suspects:
+            notes.append(f"Kept {at_rows(rows[suspects])} as data; delete any that is a total.")
+        if found.any():
+            notes.append(f"Left out {at_rows(rows[found])}, as a total or an average of others.")
+            raw = {role: list(itertools.compress(raw[role], ~found)) for role in roles}
+            rows, columns["y"] = rows[~found], columns["y"][~found]
+            dates = dates and list(itertools.compress(dates, ~found))
+    columns = {role: columns[role] if role in columns else read(role) for role in roles}
+    if cells.labels is not None and "group" in columns and _heads_blocks(group := columns["group"]):
+        columns["group"] = group[group != ""][np.cumsum(group != "") - 1]
+        notes.append(f"Each name in {names['group']!r} was carried down to the next.")
+
+    gaps = {names[role]: _gaps(column) for role, column in columns.items()}
+    if len(skipped := rows[np.logical_or.reduce(list(gaps.values()))]):
+        where = " or ".join(repr(name) for name, own in gaps.items() if own.any())
+        count = counted(len(skipped), "row")
+        notes.append(f"Skipped {count} with an empty value for {where} ({at_rows(skipped)}).")
+    return DataTable(columns, names, rows, tuple(notes), dates)
+
+
+def _heads_blocks(names: np.ndarray) -> bool:
+    """Whether each name stands once, above rows without one, as merged cells leave it."""
+    named = np.flatnonzero(names != "")
+    once = 0 < 2 * len(named) <= len(names) and len(set(names[named])) == len(named)
+    return bool(once and named[0] == 0)
+
+
+def _gaps(column: np.ndarray) -> Bool[np.ndarray, " row"]:
+    return column == "" if column.dtype == object else np.isnan(column)
+
+
+@contextlib.contextmanager
+def _placed(rows: np.ndarray, column: str) -> Iterator[None]:
+    try:
+        yield
+    except EntryError as error:
+        raise ValueError(f"row {rows[error.index]}, column {column!r}: {error}") from None
+
+
+def _is_numeric(column: Sequence[Any]) -> bool:
+    return isinstance(column, np.ndarray) and column.dtype.kind in "biuf"
+
+
+def _names(column: Any) -> np.ndarray:
+    cells = column.tolist() if isinstance(column, np.ndarray) else column
+    cleaned = {cell: as_name(cell) for cell in set(cells) if cell == cell}  # NaN is a gap
+    return np.array([cleaned.get(cell, "") for cell in cells], object)
+
+
+def _checked(numbers: np.ndarray, role: str) -> np.ndarray:
+    for index in np.flatnonzero(np.abs(numbers) > LARGEST_NUMBER)[:1]:
+        raise EntryError(index, numbers[index], f"is past the limit of {LARGEST_NUMBER:g}")
+    if role == "weight":
+        for index in np.flatnonzero(numbers < 0)[:1]:
+            raise EntryError(index, f"{numbers[index]:g}", "is negative, which a weight cannot be")
+    return numbers + 0.0  # a copy, in which −0 is 0

@@ -1,0 +1,62 @@
+"""A column of a table, smoothed in order of time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxdpr import stepsizes
+from jaxdpr.data._answers import Result
+from jaxdpr.data._reading.dates import oldest_first
+from jaxdpr.data._reading.tables import DataTable, read_table
+
+
+@dataclass(frozen=True)
+class Smoothing(Result):
+    """One entry for each of `rows`. At an empty value, the stepsize is zero."""
+
+    rows: np.ndarray
+    observed: Float[np.ndarray, " row"]
+    estimate: Float[np.ndarray, " row"]
+    stepsize: Float[np.ndarray, " row"]
+
+
+def smooth(
+    data: Any,
+    *,
+    y: Any,
+    rule: stepsizes.Rule | None = None,
+    initial: float | None = None,
+    keep_order: bool = False,
+    **reading: str | None,
+) -> Smoothing:
+    """`stepsizes.smooth` on column y, in float64. A file's dates, or else its rows, give the order.
+
+    Args:
+        data: A path, a DataFrame or a dict of columns.
+        y: The name of the column.
+        rule: Chooses the stepsizes; `BAKF()` by default.
+        initial: The estimate to start from; by default, the first value.
+        keep_order: Take the rows as they stand, whatever their dates.
+        reading: `decimal`, `encoding` and `sheet`, as for `read_table`.
+    """
+    table = read_table(data, y=y, **reading)
+    table.without_gaps(at_least_one=True)
+    order, notes = _order(table, keep_order)
+    rule, observed = stepsizes.BAKF() if rule is None else rule, table.columns["y"][order]
+    with jax.enable_x64():
+        estimate, stepsize = jax.device_get(stepsizes.smooth(rule, observed, initial))
+    assumed = (f"The oldest row comes first, and the rule is {type(rule).__name__}.",)
+    notes = table.notes + notes
+    return Smoothing(table.names, assumed, notes, table.rows[order], observed, estimate, stepsize)
+
+
+def _order(table: DataTable, keep: bool) -> tuple[np.ndarray, tuple[str, ...]]:
+    rows = np.arange(len(table.rows))
+    order = oldest_first(table.dates) if table.dates and not keep else rows
+    if order is None:
+        return rows, ("The dates do not settle the order, so the rows were taken as they stand.",)
+    note = "The rows were put in order of date; --keep-order takes them as they stand."
+    return order, (note,) * bool((order != rows).any())

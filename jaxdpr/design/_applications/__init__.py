@@ -1,0 +1,1 @@
+"""Three uses of adaptive design: gradient descent, a linear bandit and pricing."""

@@ -1,0 +1,108 @@
+"""Pricing under an unknown linear demand."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxdpr._numbers import checks
+from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._protocol import Method
+from jaxdpr.design import _validation as validation
+from jaxdpr.design._least_squares.recursive import LeastSquares
+from jaxdpr.design._noise import NoisyProblem
+
+
+class Seller(NamedTuple):
+    """A seller knows only that demand is linear."""
+
+
+class Market(NamedTuple):
+    best_price: Float[Array, ""]
+    cost: Compensated
+    memory: Any
+
+
+class LinearDemand(NoisyProblem):
+    """Demand at price p is a_n − bp + σε, with a_n = intercept + drift · (n − 1), b = sensitivity.
+
+    Revenue peaks at a_n / 2b. The cost is Σ(p − a_n/2b)², and the regret in revenue b times that.
+    """
+
+    intercept: Any = eqx.field(converter=checks.real)
+    sensitivity: Any = eqx.field(converter=checks.real)
+    sigma: Any = eqx.field(default=1.0, converter=checks.real)
+    drift: Any = eqx.field(default=0.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.positive("intercept", self.intercept)
+        checks.positive("sensitivity", self.sensitivity)
+        checks.finite("drift", self.drift)
+
+    def known(self, steps: int) -> Seller:
+        last = self.intercept + self.drift * (steps - 1)
+        checks.positive(f"the intercept after {steps:,} steps of drift", last)
+        return Seller()
+
+    def init(self, key: PRNGKeyArray) -> Market:
+        best_price = jnp.asarray(self.intercept / (2 * self.sensitivity))
+        return Market(best_price, Compensated.zeros(), self.errors.init(key, ()))
+
+    def observe(
+        self, world: Market, action: Float[Array, ""], noise: Array, n: Int[Array, ""]
+    ) -> tuple[Market, Float[Array, ""]]:
+        intercept = self.intercept + self.drift * jnp.asarray(n - 1, float)
+        best_price = intercept / (2 * self.sensitivity)
+        memory, error = self.errors.step(world.memory, noise)
+        demand = intercept - self.sensitivity * action + self.sigma * error
+        return Market(best_price, world.cost + (action - best_price) ** 2, memory), demand
+
+    def metrics(self, world: Market, estimate: Float[Array, ""]) -> dict[str, Array]:
+        error, cost = estimate - world.best_price, world.cost.value
+        regret = self.sensitivity * cost
+        return {"cost": cost, "regret": regret, "error": error, "squared_error": error**2}
+
+
+class LeastSquaresPricing(Method):
+    """Charges â / 2b̂ ± perturbation · n^(−1/4) within `bounds`, after the two prices in `start`.
+
+    The sign alternates. Without perturbation the prices settle before the demand is learnt. With
+    `forgetting` λ < 1 the fit follows a drift, and n stops at its memory, 1 / (1 − λ).
+    """
+
+    start: Any = eqx.field(converter=checks.real)
+    bounds: Any = eqx.field(converter=checks.real)
+    perturbation: Any = eqx.field(default=0.0, converter=checks.real)
+    forgetting: Any = eqx.field(default=1.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        validation.two_starts(self.start, self.bounds)
+        validation.pair("bounds", self.bounds)
+        checks.non_negative("perturbation", self.perturbation)
+        validation.forgetting(self.forgetting)
+
+    def check(self, known: Any) -> None:
+        validation.suits(self, known, Seller, "LinearDemand")
+
+    def init(self, key: PRNGKeyArray, known: Seller) -> LeastSquares:
+        return LeastSquares.empty(2)
+
+    def ask(self, key: PRNGKeyArray, state: LeastSquares, n: Int[Array, ""]) -> Float[Array, ""]:
+        size = (
+            self.perturbation * jnp.maximum(1 / jnp.asarray(n, float), 1 - self.forgetting) ** 0.25
+        )
+        price = jnp.clip(self.estimate(state) + jnp.where(n % 2 == 0, size, -size), *self.bounds)
+        return jnp.where(n <= 2, jnp.where(n == 1, self.start[0], self.start[1]), price)
+
+    def tell(
+        self, key: PRNGKeyArray, state: LeastSquares, action: Any, y: Any, n: Int[Array, ""]
+    ) -> LeastSquares:
+        return state.update(jnp.array([1.0, -action]), y, forgetting=self.forgetting)
+
+    def estimate(self, state: LeastSquares) -> Float[Array, ""]:
+        """The best price for the fitted demand; the highest, unless demand is seen to fall."""
+        falls = state.coefficients[1] > 0
+        intercept, sensitivity = jnp.where(falls, state.coefficients, 1)
+        low, high = self.bounds
+        return jnp.where(falls, jnp.clip(intercept / (2 * sensitivity), low, high), high)

@@ -1,0 +1,1 @@
+"""Confidence intervals that hold when the levels were chosen adaptively."""

@@ -1,0 +1,58 @@
+"""Confidence regions, held as offsets from a centre so that a large root does not blur them."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._xla.reductions import sum_all
+
+
+class Interval(NamedTuple):
+    """From `center − below` to `center + above`."""
+
+    center: Compensated
+    below: Float[Array, ""]
+    above: Float[Array, ""]
+
+    @property
+    def low(self) -> Float[Array, ""]:
+        return (self.center + -self.below).value
+
+    @property
+    def high(self) -> Float[Array, ""]:
+        return (self.center + self.above).value
+
+    @property
+    def width(self) -> Float[Array, ""]:
+        return self.below + self.above
+
+    def covers(self, point: Compensated | ArrayLike) -> Bool[Array, ""]:
+        miss = self.center - point
+        return (miss <= self.below) & (-miss <= self.above)
+
+
+class Ellipsoid(NamedTuple):
+    """The points p with (p − center)ᵀ matrix⁻¹ (p − center) ≤ 1; none, if `matrix` is singular."""
+
+    center: Compensated
+    matrix: Float[Array, "d d"]
+
+    @property
+    def width(self) -> Float[Array, ""]:
+        """The root mean square of the lengths of the axes."""
+        return 2 * jnp.sqrt(sum_all(jnp.diagonal(self.matrix)) / len(self.matrix))
+
+    def covers(self, point: Compensated | ArrayLike) -> Bool[Array, ""]:
+        factor = jnp.linalg.cholesky(self.matrix)
+        return sum_all(solve_triangular(factor, self.center - point, lower=True) ** 2) <= 1
+
+
+class RootEstimate(NamedTuple):
+    """What a root finder believes: a point, its default region and its self-normalised one."""
+
+    root: Compensated
+    region: Interval | Ellipsoid
+    self_normalized: Interval | Ellipsoid

@@ -1,0 +1,1 @@
+"""Least squares that takes in one row at a time."""

@@ -1,0 +1,93 @@
+"""The errors ε of a response: each has mean zero and variance one at every step."""
+
+import abc
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdpr._numbers import checks
+from jaxdpr._protocol import Problem
+from jaxdpr._xla.random_bits import standard_normal
+
+
+class Errors(eqx.Module):
+    """Turns independent standard normal draws z into errors, through a memory of the past."""
+
+    @property
+    def correlated(self) -> bool:
+        return False
+
+    def init(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Any:
+        return standard_normal(key, shape)
+
+    @abc.abstractmethod
+    def step(self, memory: Any, z: Float[Array, "..."]) -> tuple[Any, Float[Array, "..."]]:
+        """The new memory, and this step's error."""
+
+
+class Independent(Errors):
+    """ε_n = z_n."""
+
+    def init(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> None:
+        return None
+
+    def step(self, memory: None, z: Float[Array, "..."]) -> tuple[None, Float[Array, "..."]]:
+        return None, z
+
+
+class MartingaleDifference(Errors):
+    """ε_n = z_n √(1 − a + a ε²_{n−1}), with a the `feedback`: uncorrelated, but not independent.
+
+    This is ARCH(1). Large errors cluster, and the fourth moment is finite for a < 0.577.
+    """
+
+    feedback: Any = eqx.field(default=0.5, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.within("feedback", self.feedback, 0, 1, "[)")
+
+    def step(self, memory: Array, z: Float[Array, "..."]) -> tuple[Array, Float[Array, "..."]]:
+        error = z * jnp.sqrt(1 - self.feedback + self.feedback * memory**2)
+        return error, error
+
+
+class AR1(Errors):
+    """ε_n = ρ ε_{n−1} + √(1 − ρ²) z_n, stationary from the start, with ρ the `correlation`."""
+
+    correlation: Any = eqx.field(converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.within("correlation", self.correlation, -1, 1, "()")
+
+    @property
+    def correlated(self) -> bool:
+        return True
+
+    def step(self, memory: Array, z: Float[Array, "..."]) -> tuple[Array, Float[Array, "..."]]:
+        error = self.correlation * memory + jnp.sqrt(1 - self.correlation**2) * z
+        return error, error
+
+
+class NoisyProblem(Problem):
+    """A problem whose observations are a mean plus σε."""
+
+    errors: Errors = eqx.field(default=Independent(), kw_only=True)
+
+    if TYPE_CHECKING:  # each subclass puts this field after its own
+
+        @property
+        def sigma(self) -> Any: ...
+
+    def __check_init__(self) -> None:
+        checks.non_negative("sigma", self.sigma, ndim=0 if self.shape == () else None)
+        checks.instance("errors", self.errors, Errors)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one observation."""
+        return ()
+
+    def noise(self, key: PRNGKeyArray, steps: int) -> Float[Array, "step ..."]:
+        return standard_normal(key, (steps, *self.shape))

@@ -1,0 +1,1 @@
+"""Finding the level at which a noisy response meets a target."""

@@ -1,0 +1,217 @@
+"""Responses y = M(x) + σε, whose root θ is the level with M(θ) equal to a target."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxdpr._numbers import checks
+from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._numbers.precision import warn_if_unresolved
+from jaxdpr._xla.algebra import times
+from jaxdpr._xla.reductions import sum_all
+from jaxdpr.design import _validation as validation
+from jaxdpr.design._intervals.confidence_sets import RootEstimate
+from jaxdpr.design._noise import NoisyProblem
+
+BISECTIONS = 128
+
+
+class Goal(NamedTuple):
+    """What a root finder knows. With `sigma` infinite, the noise level is unknown."""
+
+    target: Any = 0.0
+    sigma: Any = np.inf
+    correlated: bool = False
+
+
+class World(NamedTuple):
+    root: Compensated
+    cost: Compensated
+    memory: Any
+    mixing: Float[Array, "d d"] | None = None
+
+
+class RootProblem(NoisyProblem):
+    """Find θ at a low cost Σ‖x_i − θ‖². Subclasses give the root and the response."""
+
+    target: Any = eqx.field(default=0.0, converter=checks.real, kw_only=True)
+
+    def __check_init__(self) -> None:
+        checks.finite("target", self.target, ndim=None)
+        validation.one_or_each("target", self.target, self.shape)
+
+    @abc.abstractmethod
+    def find_root(self) -> Compensated:
+        """θ."""
+
+    @abc.abstractmethod
+    def respond(self, world: World, level: Compensated, error: Array) -> Float[Array, "..."]:
+        """M(level) + σ · error."""
+
+    def known(self, steps: int) -> Goal:
+        warn_if_unresolved("sigma", self.sigma, "target", self.target)
+        return Goal(self.target + np.zeros(self.shape), self.sigma, self.errors.correlated)
+
+    def init(self, key: PRNGKeyArray) -> World:
+        return World(self.find_root(), Compensated.zeros(), self.errors.init(key, self.shape))
+
+    def observe(
+        self, world: World, action: Any, noise: Array, n: Int[Array, ""]
+    ) -> tuple[World, Float[Array, "..."]]:
+        level = Compensated.of(action)
+        memory, error = self.errors.step(world.memory, noise)
+        cost = world.cost + sum_all((level - world.root) ** 2)
+        return world._replace(cost=cost, memory=memory), self.respond(world, level, error)
+
+    def metrics(self, world: World, estimate: Any) -> dict[str, Array]:
+        """A method may estimate a plain level, and is then scored without the intervals."""
+        has_regions = isinstance(estimate, RootEstimate)
+        error = Compensated.of(estimate.root if has_regions else estimate) - world.root
+        scores = {"cost": world.cost.value, "error": error, "squared_error": sum_all(error**2)}
+        if not has_regions:
+            return scores
+        return scores | {
+            "covered": estimate.region.covers(world.root),
+            "width": estimate.region.width,
+            "self_normalized_covered": estimate.self_normalized.covers(world.root),
+            "self_normalized_width": estimate.self_normalized.width,
+        }
+
+
+class LinearResponse(RootProblem):
+    """M(x) = target + slope · (x − root)."""
+
+    slope: Any = eqx.field(converter=checks.real)
+    root: Any = eqx.field(converter=checks.real)
+    sigma: Any = eqx.field(default=1.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.finite("root", self.root)
+        validation.slope(self.slope, (), beside="root")
+
+    def find_root(self) -> Compensated:
+        return Compensated.of(self.root)
+
+    def respond(self, world: World, level: Compensated, error: Array) -> Float[Array, ""]:
+        return self.target + (self.slope * (level - world.root) + self.sigma * error)
+
+
+class MultivariateResponse(RootProblem):
+    """M(x) = target + slope @ (x − root), for vectors of levels and of responses.
+
+    `sigma` and `target` are one number, or one a coordinate. The coordinates of ε have the matrix
+    `correlation`, or are independent.
+    """
+
+    dims: ClassVar = {"error": ("coordinate",)}
+
+    slope: Any = eqx.field(converter=checks.real)
+    root: Any = eqx.field(converter=checks.real)
+    sigma: Any = eqx.field(default=1.0, converter=checks.real)
+    correlation: Any = eqx.field(default=None, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.finite("root", self.root, ndim=1)
+        validation.slope(self.slope, self.shape, beside="root")
+        validation.one_or_each("sigma", self.sigma, self.shape)
+        if self.correlation is not None and not checks.is_traced(self.correlation):
+            _check_correlation(self.correlation, *self.shape)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self.root)
+
+    def find_root(self) -> Compensated:
+        return Compensated.of(self.root)
+
+    def init(self, key: PRNGKeyArray) -> World:
+        mixing = None if self.correlation is None else jnp.linalg.cholesky(self.correlation)
+        return super().init(key)._replace(mixing=mixing)
+
+    def respond(self, world: World, level: Compensated, error: Array) -> Float[Array, " d"]:
+        error = error if world.mixing is None else times(world.mixing, error)
+        return self.target + (times(self.slope, level - world.root) + self.sigma * error)
+
+
+def _check_correlation(matrix: Any, size: int) -> None:
+    checks.finite("correlation", matrix, ndim=2)
+    if matrix.shape != (size, size):
+        raise ValueError(f"correlation must be a {size}×{size} matrix, got shape {matrix.shape}")
+    if not (np.allclose(matrix, matrix.T) and np.allclose(matrix.diagonal(), 1)):
+        raise ValueError("correlation must be symmetric, with ones on its diagonal")
+    if np.linalg.eigvalsh(matrix)[0] <= 0:
+        raise ValueError("correlation must be positive definite")
+
+
+class BracketedProblem(RootProblem):
+    """A response of any form, whose root is found by bisection of a `bracket` that holds it."""
+
+    bracket: eqx.AbstractVar[Any]
+
+    @abc.abstractmethod
+    def mean(self, x: Float[Array, ""]) -> Float[Array, ""]:
+        """M(x)."""
+
+    def check_bracket(self, name: str) -> None:
+        validation.pair("bracket", self.bracket)
+        try:
+            shape = jax.eval_shape(lambda x: jnp.asarray(self.mean(x)), 0.0).shape
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise TypeError(
+                f"{name} must be written with jax.numpy (jnp.exp, jnp.where), "
+                "not with math, NumPy or `if`"
+            ) from error
+        if shape:
+            raise ValueError(f"{name} must be a single number, got shape {shape}")
+        ends = [self.mean(jnp.asarray(end, float)) for end in self.bracket]
+        if not checks.is_traced((ends, self.target)):
+            first, last = (float(end) for end in ends)
+            if not (first <= self.target <= last or last <= self.target <= first) or first == last:
+                raise ValueError(
+                    f"bracket must hold the root, but {name} goes from {first:g} to {last:g} "
+                    f"across it, and does not cross the target {self.target:g}"
+                )
+
+    def excess(self, level: Compensated) -> Float[Array, ""]:
+        """M(level) − target, following the tangent between neighbouring floats."""
+        mean, rest = jax.jvp(
+            lambda x: jnp.asarray(self.mean(x), float), (level.value,), (level - level.value,)
+        )
+        return (mean - self.target) + lax.stop_gradient(jnp.where(jnp.isfinite(rest), rest, 0))
+
+    def find_root(self) -> Compensated:
+        first, last = (Compensated.of(end) for end in self.bracket)
+        direction = jnp.sign(self.excess(last) - self.excess(first))
+
+        def halve(ends: tuple[Compensated, Compensated], _: None) -> tuple[Any, None]:
+            first, last = ends
+            middle = first + (last - first) / 2
+            short = direction * self.excess(middle) < 0
+            return (first.replace_where(short, middle), middle.replace_where(short, last)), None
+
+        return lax.scan(halve, (first, last), length=BISECTIONS)[0][1]
+
+    def respond(self, world: World, level: Compensated, error: Array) -> Float[Array, ""]:
+        return self.target + (self.excess(level) + self.sigma * error)
+
+
+class NonlinearResponse(BracketedProblem):
+    """M is `response`, a JAX function of one level that crosses the target once in `bracket`."""
+
+    response: Callable[[Array], Array]
+    bracket: Any = eqx.field(converter=checks.real)
+    sigma: Any = eqx.field(default=1.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.instance("response", self.response, Callable)  # type: ignore[arg-type]
+        self.check_bracket("the response")
+
+    def mean(self, x: Float[Array, ""]) -> Float[Array, ""]:
+        return self.response(x)

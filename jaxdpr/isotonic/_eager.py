@@ -1,0 +1,83 @@
+"""The eager call on a CPU. A kernel uses one core, so the rows are shared among threads."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxdpr._xla.compiler import jit_for_one_core
+from jaxdpr._xla.cores import aligned_empty, share_out, share_size
+from jaxdpr.isotonic._refusals import check_values, check_weights, in_range
+from jaxdpr.isotonic._solve import solve
+from jaxdpr.isotonic._traced import traced_fit
+
+SMALLEST_SHARE = 50_000  # points; fewer do not repay the hand-over to a thread
+LARGEST_SHARE = 2**21  # bytes; the copies of more would leave the cache
+
+_solve = jit_for_one_core(solve, static_argnames=("increasing", "dtype"))
+
+
+def fit_on_all_cores(
+    y: np.ndarray, w: np.ndarray, increasing: bool, dtype: np.dtype, shape: tuple[int, ...]
+) -> Array:
+    """Check the arrays, and fit them as `dtype`."""
+
+    def fit_if_regular(y: np.ndarray, w: np.ndarray) -> Array | None:
+        y, w = _cast(y, dtype), _cast(w, dtype)
+        return _solve(y, w, increasing, dtype) if _all_regular(y, w) else None
+
+    fit = _by_shares(fit_if_regular, y, w, dtype, shape)
+    if fit is None:
+        check_weights(w, np.float64)
+        check_values(y, w, dtype)
+        # A weight such as exp(-200) must not turn into zero.
+        w_dtype = dtype if in_range(w, dtype).all() else np.dtype(np.float64)
+
+        def fit_any(y: np.ndarray, w: np.ndarray) -> Array:
+            return traced_fit(_cast(y, dtype), _cast(w, w_dtype), increasing)
+
+        fit = _by_shares(fit_any, y, w, dtype, shape)
+        assert fit is not None  # `fit_any` declines nothing
+    return fit
+
+
+def _all_regular(y: np.ndarray, w: np.ndarray) -> bool:
+    """Whether all is finite and has weight, as most data does. Any NaN shows in the extremes."""
+    has_weight = w.min() >= np.finfo(w.dtype).tiny
+    return has_weight and w.max() < np.inf and y.min() > -np.inf and y.max() < np.inf
+
+
+def _by_shares(
+    fit: Callable[[np.ndarray, np.ndarray], Array | None],
+    y: np.ndarray,
+    w: np.ndarray,
+    dtype: np.dtype,
+    shape: tuple[int, ...],
+) -> Array | None:
+    """Apply `fit` to equal shares of the rows, which compile once. None if it declines any."""
+    n, rows = shape[-1], math.prod(shape[:-1])
+    y, w = (x if x.shape == shape else np.broadcast_to(x, shape) for x in (y, w))
+    size = share_size(rows, SMALLEST_SHARE / n, LARGEST_SHARE / (n * dtype.itemsize))
+    if size == rows:
+        return jax.block_until_ready(fit(y, w))  # XLA reads y in place, and the caller owns it
+    y, w, fits = y.reshape(rows, n), w.reshape(rows, n), aligned_empty((rows, n), dtype)
+
+    def fit_share(own: slice) -> bool:
+        own_fit = fit(y[own], w[own])
+        if own_fit is not None:
+            fits[own] = own_fit.block_until_ready()  # NumPy would wait holding the GIL
+        return own_fit is not None
+
+    accepted = all(share_out(fit_share, rows, size))
+    return jax.device_put(fits.reshape(shape), may_alias=True) if accepted else None
+
+
+def _cast(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if array.dtype == dtype and array.flags.c_contiguous:
+        return array
+    cast = aligned_empty(array.shape, dtype)
+    with np.errstate(over="ignore", under="ignore"):  # the checks explain these
+        cast[...] = array
+    return cast

@@ -1,0 +1,46 @@
+"""The max–min formula: branch-free and quadratic, so the fastest fit of many short rows."""
+
+from itertools import pairwise
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxdpr._xla.kernels import in_one_kernel
+
+
+def max_min(y: Float[Array, "rows n"], w: Float[Array, "rows n"]) -> Float[Array, "rows n"]:
+    """fit_i = min over k ≥ i of max over j ≤ k of the weighted mean of y_j, ..., y_k."""
+    n = y.shape[1]
+    # With rows along the last axis, each operation below is one vector loop.
+    y, w = (jnp.pad(x.T, ((n, 0), (0, 0))) for x in (jnp.where(w > 0, y, 0), w))
+    bands = pairwise(sorted({0, n // 3, 2 * n // 3, n}))
+    largest = in_one_kernel(lambda y, w: [_largest_means(y, w, *band) for band in bands], y, w)
+
+    def keep_least(least: Array, mean: Array) -> tuple[Array, Array]:
+        least = jnp.where(mean < least, mean, least)
+        return least, least
+
+    means = jnp.concatenate(largest)
+    return lax.scan(keep_least, means[-1], means, reverse=True)[1].T
+
+
+def _largest_means(
+    y: Float[Array, "2*n rows"], w: Float[Array, "2*n rows"], start: int, stop: int
+) -> Float[Array, "stop-start rows"]:
+    """The inner maximum for start ≤ k < stop, given n rows of padding before the points.
+
+    Each sum runs back from k, because differences of prefix sums would cancel.
+    """
+    n = len(y) // 2
+
+    def lagged(x: Array, lag: int) -> Array:
+        return x[n + start - lag : n + stop - lag].astype(jnp.float64)
+
+    largest, mass = lagged(y, 0), lagged(w, 0)
+    total = mass * largest
+    for lag in range(1, stop):
+        mass += lagged(w, lag)
+        total += lagged(w, lag) * lagged(y, lag)
+        largest = jnp.maximum(largest, total / mass)
+    return jnp.where(lagged(w, 0) > 0, largest, jnp.inf)

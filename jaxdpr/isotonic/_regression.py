@@ -1,0 +1,68 @@
+"""`isotonic_regression`: its checks, and the choice between the eager and the traced fit."""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, DTypeLike, Float
+
+from jaxdpr._numbers.arrays import working_dtype
+from jaxdpr._numbers.checks import is_traced
+from jaxdpr._xla.devices import runs_on_one_cpu
+from jaxdpr.isotonic._eager import fit_on_all_cores
+from jaxdpr.isotonic._refusals import check_values, check_weights, common_shape, unmasked_array
+from jaxdpr.isotonic._traced import traced_fit
+
+
+def isotonic_regression(
+    y: Any, weights: Any = None, increasing: bool = True
+) -> Float[Array, "*batch n"]:
+    """The monotone f that minimises Σ w (y − f)², along the last axis.
+
+    The fit is exact, takes near-linear time, and works under `jit`, `vmap`, `jvp` and `grad`.
+
+    Args:
+        y: The values, as an array or nested lists; leading axes are a batch. Integers and
+            booleans are fitted as floats.
+        weights: Non-negative weights that broadcast against `y`; equal by default. A point of
+            zero weight has no say, even if it is NaN. It gets the linear interpolation of its
+            nearest weighted neighbours, or the nearest one's fit at either end.
+        increasing: Whether the fit never falls (`True`) or never rises (`False`).
+
+    Raises:
+        ValueError: For shapes that do not match, a negative or non-finite weight, a row with no
+            weight, or a non-finite `y` that has weight. Traced values cannot be checked, so
+            there the row's fit is NaN.
+    """
+    if not isinstance(increasing, bool | np.bool_):
+        raise TypeError(f"increasing must be True or False (static under jit), not {increasing!r}")
+    increasing = bool(increasing)
+    y = unmasked_array("y", y)
+    dtype = working_dtype(y.dtype)
+    w = unmasked_array("weights", np.ones((), dtype) if weights is None else weights)
+    shape = common_shape(y.shape, w.shape)
+    if math.prod(shape) == 0:
+        return jnp.zeros(shape, dtype)
+
+    if not is_traced((y, w)) and runs_on_one_cpu(y, w):
+        # Constants are fitted at once, also inside a user's `jit`.
+        with jax.core.eval_context(), jax.enable_x64():
+            return fit_on_all_cores(np.asarray(y), np.asarray(w), increasing, dtype, shape)
+    fit = _broadcast_and_fit(y, w, increasing, dtype, shape)
+    # Every invalid row is NaN, so valid data never has to leave the device.
+    if not is_traced(w) and (is_traced(fit) or jnp.isnan(fit).any()):
+        check_weights(np.asarray(w), dtype)
+        if not is_traced(y):
+            check_values(np.asarray(y), np.asarray(w), dtype)
+    return fit
+
+
+@partial(jax.jit, static_argnames=("increasing", "dtype", "shape"))
+def _broadcast_and_fit(
+    y: Array, w: Array, increasing: bool, dtype: DTypeLike, shape: tuple[int, ...]
+) -> Array:
+    y, w = (jnp.broadcast_to(x.astype(dtype), shape) for x in (y, w))
+    return traced_fit(y, w, increasing)

@@ -1,0 +1,132 @@
+"""A study at one step: across its grid, and across the levels that it measured."""
+
+import itertools
+from collections.abc import Hashable
+
+import matplotlib as mpl
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import MaxNLocator
+
+from jaxdpr.plot._canvas import axes, evenly_chosen, finish, plain
+from jaxdpr.plot._lines import draw_lines, last_step, summary_of
+
+MOST_TICKS = 12
+WIDEST_LINEAR_RANGE = 30
+
+
+def heatmap(
+    result: xr.Dataset,
+    variable: str,
+    ax: Axes | None = None,
+    *,
+    x: str | None = None,
+    y: str | None = None,
+    step: int | None = None,
+    statistic: str = "mean",
+) -> Axes:
+    """A statistic over two dimensions of a study, such as two keys of its grid, or "method".
+
+    `x` and `y` name the dimensions, and the step is the last by default. Non-finite cells are grey.
+    """
+    step = last_step(result) if step is None else step
+    summary = summary_of(result, variable, step)
+    if statistic not in (statistics := summary["statistic"].values.tolist()):
+        raise ValueError(f"statistic {statistic!r} is not one of {statistics}")
+    label = f"{statistic} of {variable} at step {step:,}"
+    return _draw_map(ax, summary.sel(statistic=statistic), x, y, label)
+
+
+def measurements(
+    result: xr.Dataset, variable: str = "count", ax: Axes | None = None, *, step: int | None = None
+) -> Axes:
+    """Where the measurements went: a line across levels for each method, or a map of a fleet.
+
+    The study must record the counts: `metrics={"count": ("level", "state.belief.count")}`, with
+    the axes `("region", "level")` for a fleet.
+    """
+    step = last_step(result) if step is None else step
+    if variable not in result:
+        raise ValueError(
+            f"the study has no variable {variable!r}; run it with "
+            f"metrics={{{variable!r}: 'state.belief.count'}}"
+        )
+    summary = summary_of(result, variable, step)
+    places = [dim for dim in summary.dims if dim not in summary.coords]
+    label = f"measurements by step {step:,}"
+    if len(places) == 2:
+        return _draw_map(ax, summary.sel(statistic="mean"), places[1], places[0], label)
+    if len(places) != 1:
+        raise ValueError(f"{variable!r} must hold a count for each level, and has axes {places}")
+    ax = axes(ax)
+    draw_lines(ax, summary, along=places[0])
+    ax.update_datalim([(0, 0)], updatex=False)  # fixing a limit would hide what is drawn later
+    ax.autoscale_view()
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return finish(ax, "level", label)
+
+
+def _draw_map(
+    ax: Axes | None, values: xr.DataArray, x: Hashable | None, y: Hashable | None, label: str
+) -> Axes:
+    y, x = _choose_dimensions(values, x, y)
+    table = values.transpose(..., *filter(None, (y, x))).values
+    table = table.reshape(values.sizes.get(y, 1), values.sizes.get(x, 1))
+    finite = table[np.isfinite(table)]
+    wide = finite.size and 0 < WIDEST_LINEAR_RANGE * finite.min() < finite.max()
+    ax = axes(ax)
+    image = ax.imshow(
+        table,
+        cmap=mpl.colormaps["viridis"].with_extremes(bad="0.85"),
+        norm="log" if wide else "linear",
+        origin="lower",
+        aspect="auto",
+        interpolation="nearest",
+    )
+    ax.figure.colorbar(image, ax=ax).set_label(plain(label))
+    ax.grid(False)
+    _name_ticks(ax.xaxis, values, x)
+    _name_ticks(ax.yaxis, values, y)
+    if max(table.shape) <= MOST_TICKS:
+        brightness = image.to_rgba(np.ma.masked_invalid(table))[..., :3] @ [0.3, 0.6, 0.1]
+        for row, column in itertools.product(*map(range, table.shape)):
+            color = "black" if brightness[row, column] > 0.5 else "white"
+            text = _three_digits(table[row, column])
+            ax.text(column, row, text, color=color, ha="center", va="center", size="x-small")
+    return ax
+
+
+def _choose_dimensions(
+    values: xr.DataArray, x: Hashable | None, y: Hashable | None
+) -> tuple[Hashable | None, Hashable | None]:
+    """Those not named are the first that vary, with the rows first."""
+    for name, dim in (("x", x), ("y", y)):
+        if dim is not None and dim not in values.dims:
+            raise ValueError(f"{name}={dim!r} is not one of the dimensions {list(values.dims)}")
+    if x is not None and x == y:
+        raise ValueError(f"x and y are both {x!r}")
+    free = [dim for dim in values.dims if values.sizes[dim] > 1 and dim not in (x, y)]
+    x = free.pop() if x is None and free else x
+    y = free.pop() if y is None and free else y
+    if free:
+        choice = {dim: values[dim].values[0].item() for dim in free}
+        raise ValueError(
+            f"a map shows two dimensions, here {y!r} and {x!r}. Select from the others first, "
+            f"as in result.sel({choice})"
+        )
+    return y, x
+
+
+def _name_ticks(axis: Axis, values: xr.DataArray, dim: Hashable | None) -> None:
+    labels = [] if dim is None else [plain(label) for label in values[dim].values]
+    chosen = evenly_chosen(len(labels), MOST_TICKS) if labels else []
+    crowded = axis.axis_name == "x" and sum(len(labels[i]) for i in chosen) > 50  # type: ignore[attr-defined]
+    slant = {"rotation": 30, "ha": "right"} if crowded else {}
+    axis.set_ticks(chosen, [labels[i] for i in chosen], **slant)  # type: ignore[arg-type]
+    axis.set_label_text("" if dim is None else plain(dim))
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"

@@ -1,0 +1,109 @@
+"""How a study's variables move with the steps."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from jaxdpr._numbers import checks
+from jaxdpr.plot._canvas import axes, finish
+from jaxdpr.plot._lines import Band, draw_lines, recorded_only, summary_of
+from jaxdpr.stepsizes import OracleBounds
+from jaxdpr.study import compare
+
+WIDEST_LINEAR_RANGE = 30
+
+
+def convergence(
+    result: xr.Dataset,
+    variable: str,
+    ax: Axes | None = None,
+    *,
+    band: Band = "mean",
+    rate: float | None = None,
+) -> Axes:
+    """A variable against the step on log axes, with a line and a band for each method and cell.
+
+    Args:
+        result: A study, or its summary.
+        variable: One of its variables. If it reaches zero or below, so does the axis.
+        ax: Where to draw.
+        band: "mean" for the mean with its 95% confidence interval, or "paths" for the median
+            with the middle 90% of the paths.
+        rate: Adds a guide in proportion to step^rate, through the lowest last point.
+    """
+    if rate is not None:
+        checks.finite("rate", rate)
+    summary, ax = summary_of(result, variable), axes(ax)
+    drawn = draw_lines(ax, summary, band=band)
+    _scale(ax, drawn)
+    if rate is not None and (ends := drawn[:, 1, -1][drawn[:, 1, -1] > 0]).size:
+        steps = summary["step"].values
+        _guide(ax, steps, ends.min() * (steps / steps[-1]) ** rate, f"$n^{{{rate:g}}}$")
+    return finish(ax, "step", variable)
+
+
+def differences(result: xr.Dataset, variable: str, baseline: str, ax: Axes | None = None) -> Axes:
+    """Each method's mean difference from the baseline on the same noise, with a 95% band."""
+    checks.instance("result", result, xr.Dataset)
+    summary = recorded_only(compare(result, variable, baseline)).drop_sel({"method": baseline})
+    if not summary.sizes["method"]:
+        raise ValueError(f"no method but the baseline {baseline!r} records {variable!r}")
+    ax = axes(ax)
+    drawn = draw_lines(ax, summary)
+    _scale_about_zero(ax, drawn)
+    ax.axhline(0, color="0.3", linewidth=1)
+    ax.set_xscale("log")
+    return finish(ax, "step", f"{variable}, minus that of {baseline}")
+
+
+def stepsizes(
+    result: xr.Dataset, bounds: OracleBounds | None = None, ax: Axes | None = None
+) -> Axes:
+    """The median stepsize and the middle 90% of paths, with 1/k and the oracle's upper bound."""
+    if bounds is not None:
+        checks.instance("bounds", bounds, OracleBounds)
+    summary, ax = summary_of(result, "stepsize"), axes(ax)
+    _scale(ax, draw_lines(ax, summary, band="paths"))
+    steps = np.geomspace(summary["step"].values[0], summary["step"].values[-1], 400)
+    _guide(ax, steps, 1 / steps, "$1/k$")
+    if bounds is not None:
+        label = f"upper bound ${bounds.c}/k$"
+        _guide(ax, steps, bounds.greatest_stepsize(steps), label, linestyle=":")
+    return finish(ax, "step", "stepsize")
+
+
+def coverage(
+    result: xr.Dataset, variable: str = "covered", ax: Axes | None = None, *, level: float = 0.95
+) -> Axes:
+    """The share of paths whose interval holds the truth, with a 95% band, beside its `level`."""
+    checks.within("level", level, 0, 1, "()")
+    summary = summary_of(result, variable)
+    if ((share := summary.sel(statistic="mean")) < 0).any() or (share > 1).any():
+        raise ValueError(f"{variable!r} is not a share: its mean leaves [0, 1]")
+    ax = axes(ax)
+    draw_lines(ax, summary)
+    ax.axhline(level, color="0.3", linestyle="--", linewidth=1, label=f"nominal {100 * level:g}%")
+    ax.set_xscale("log")
+    return finish(ax, "step", f"share {variable}")
+
+
+def _guide(ax: Axes, x: np.ndarray, y: np.ndarray, label: str, linestyle: str = "--") -> None:
+    ax.plot(x, y, color="0.3", linestyle=linestyle, linewidth=1, label=label)
+
+
+def _scale(ax: Axes, drawn: np.ndarray) -> None:
+    """Log axes, unless that would hide a point."""
+    ax.set_xscale("log")
+    centres = drawn[:, 1][np.isfinite(drawn[:, 1])]
+    if centres.size and centres.min() > 0:
+        ax.set_yscale("log")
+    else:
+        _scale_about_zero(ax, drawn)
+
+
+def _scale_about_zero(ax: Axes, drawn: np.ndarray) -> None:
+    """Logarithmic away from zero, if early values would otherwise flatten the late ones."""
+    sizes = np.fmax.reduce(np.abs(drawn), axis=1)
+    sizes = sizes[sizes > 0]
+    if sizes.size and sizes.max() > WIDEST_LINEAR_RANGE * sizes.min():
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(sizes.min())))

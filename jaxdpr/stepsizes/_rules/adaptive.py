@@ -1,0 +1,112 @@
+"""Rivals that lengthen the step while errors keep their sign, and shorten it when they do not."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxdpr._numbers import checks
+from jaxdpr.stepsizes._arithmetic import Values, product, ratio
+from jaxdpr.stepsizes._rule import Known, Rule, Step
+
+Pair = tuple[Array, Array]
+
+
+class Kesten(Rule):
+    """a = scale/(scale + K − 1), where K = n for n ≤ 2, and then grows when e changes sign."""
+
+    scale: float = eqx.field(default=10.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.positive("scale", self.scale)
+
+    def start(self, known: Known, zeros: Values) -> Pair:
+        return zeros.astype(jnp.int32), zeros
+
+    def choose(self, memory: Pair, step: Step) -> tuple[Values, Pair]:
+        changes, last_sign = memory
+        sign = jnp.sign(step.error)
+        changes = jnp.where((step.n <= 2) | (sign * last_sign < 0), changes + 1, changes)
+        return self.scale / (self.scale + (changes - 1).astype(sign.dtype)), (changes, sign)
+
+
+class TriggLeach(Rule):
+    """a = |smoothed e| / smoothed |e|, or 1 while every error has been zero."""
+
+    smoothing: float = eqx.field(default=0.1, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.within("smoothing", self.smoothing, 0, 1, "(]")
+
+    def start(self, known: Known, zeros: Values) -> Pair:
+        return zeros, zeros
+
+    def choose(self, memory: Pair, step: Step) -> tuple[Values, Pair]:
+        mean, size = memory
+        mean += self.smoothing * (step.error - mean)
+        size += self.smoothing * (jnp.abs(step.error) - size)
+        return jnp.where(size == 0, 1, jnp.minimum(ratio(jnp.abs(mean), size), 1)), (mean, size)
+
+
+class LearnedStepsize(Rule):
+    """A stepsize that itself follows a gradient, within [floor, 1].
+
+    Attributes:
+        rate: How fast it learns, in units of 1/y². These rules are not scale-free.
+        first: The stepsize to start from.
+        floor: The smallest stepsize.
+    """
+
+    rate: float = eqx.field(default=0.01, converter=checks.real)
+    first: float = eqx.field(default=0.5, converter=checks.real)
+    floor: float = eqx.field(default=0.001, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.non_negative("rate", self.rate)
+        checks.within("floor", self.floor, 0, 1, "(]")
+        checks.within("first", self.first, 0, 1, "(]")
+
+    def start(self, known: Known, zeros: Values) -> Pair:
+        """The stepsize, and a trace of past errors."""
+        return zeros + self.first, zeros
+
+    def _push(self, step: Step, trace: Values) -> Values:
+        """rate·e·trace."""
+        return product(self.rate, step.error, trace)  # type: ignore[arg-type]
+
+    def _grown(self, stepsize: Values, log_factor: Values) -> Values:
+        return jnp.clip(stepsize * jnp.exp(jnp.minimum(log_factor, 80)), self.floor, 1)
+
+
+class Saridis(LearnedStepsize):
+    """a ← a·exp((rate·eₙeₙ₋₁ − decay)·a) from the second step on, in Mirozahmedov's form."""
+
+    decay: float = eqx.field(default=0.1, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.non_negative("decay", self.decay)
+
+    def choose(self, memory: Pair, step: Step) -> tuple[Values, Pair]:
+        stepsize, last_error = memory
+        log_factor = (self._push(step, last_error) - self.decay) * stepsize
+        stepsize = self._grown(stepsize, jnp.where(step.n == 1, 0, log_factor))
+        return stepsize, (stepsize, step.error)
+
+
+class Benveniste(LearnedStepsize):
+    """Gradient-adaptive: aₙ = aₙ₋₁ + rate·ψe, then ψ ← (1 − aₙ₋₁)ψ + e."""
+
+    rate: float = eqx.field(default=0.001, converter=checks.real)
+
+    def choose(self, memory: Pair, step: Step) -> tuple[Values, Pair]:
+        last, psi = memory
+        stepsize = jnp.clip(last + self._push(step, psi), self.floor, 1)
+        return stepsize, (stepsize, (1 - last) * psi + step.error)
+
+
+class IDBD(LearnedStepsize):
+    """Incremental delta-bar-delta: log a += rate·eh, then h ← (1 − a)h + ae."""
+
+    def choose(self, memory: Pair, step: Step) -> tuple[Values, Pair]:
+        stepsize, h = memory
+        stepsize = self._grown(stepsize, self._push(step, h))
+        return stepsize, (stepsize, h + stepsize * (step.error - h))

@@ -1,0 +1,61 @@
+"""The Kalman gain for a random walk that is observed in noise."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from jaxdpr._numbers import checks
+from jaxdpr._numbers.compensated import Compensated
+from jaxdpr.stepsizes._arithmetic import Values, ratio
+from jaxdpr.stepsizes._rule import Known, Rule, Step
+from jaxdpr.stepsizes._rules.bakf import Bias, check_sigma
+from jaxdpr.stepsizes._rules.schedules import SampleMean
+
+
+class KalmanMemory(NamedTuple):
+    gain: Compensated  # also the variance of the estimate, in units of σ²
+    bias: Bias | None
+    time: Int[Array, "..."]
+    sigma: Values
+
+
+class Kalman(Rule):
+    """a = p/(p + σ²), then p ← (1 − a)p + q, from a diffuse start.
+
+    A missing observation adds another q to p.
+
+    Attributes:
+        sigma: The standard deviation of the noise; the problem's by default.
+        process_sigma: √q, the standard deviation of the walk's steps. If None, q is estimated as
+            B², the square of the smoothed error.
+        inner: The rule that smooths the errors into B.
+    """
+
+    sigma: float | None = eqx.field(default=None, converter=checks.real)
+    process_sigma: float | None = eqx.field(default=None, converter=checks.real)
+    inner: Rule = SampleMean()
+
+    def __check_init__(self) -> None:
+        check_sigma(self.sigma)
+        check_sigma(self.process_sigma, "process_sigma")
+        checks.instance("inner", self.inner, Rule)
+
+    def start(self, known: Known, zeros: Values) -> KalmanMemory:
+        bias = Bias.start(self.inner, known, zeros) if self.process_sigma is None else None
+        sigma = zeros + known.choose("sigma", self.sigma)
+        return KalmanMemory(Compensated.exactly(zeros), bias, zeros.astype(jnp.int32), sigma)
+
+    def choose(self, memory: KalmanMemory, step: Step) -> tuple[Values, KalmanMemory]:
+        gain, bias, time, sigma = memory
+        if bias is None:
+            drift = jnp.asarray(self.process_sigma, sigma.dtype)
+        else:
+            drift, (_, bias) = bias.value, bias.update(self.inner, step)
+        elapsed = step.time - time
+        q = elapsed.astype(sigma.dtype) * jnp.square(ratio(drift, sigma))
+        p = gain.value + q
+        # The change p/(1 + p) − a, arranged so that nothing cancels when the gain is small.
+        gain += jnp.where(step.n == 1, 1, (q - gain.value * p) / (1 + p))
+        return jnp.minimum(gain.value, 1), KalmanMemory(gain, bias, time + elapsed, sigma)

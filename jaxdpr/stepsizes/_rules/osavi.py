@@ -1,0 +1,81 @@
+"""OSAVI (Ryzhov, Frazier and Powell 2015): the optimal stepsize for approximate value iteration."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from jaxdpr._numbers import checks
+from jaxdpr._numbers.compensated import Compensated
+from jaxdpr.stepsizes._arithmetic import MeanSquare, Values, ratio
+from jaxdpr.stepsizes._rule import Known, Rule, Step
+from jaxdpr.stepsizes._rules.bakf import check_sigma, next_variance
+
+
+class OSAVIMemory(NamedTuple):
+    reward_mean: Values
+    reward_variance: MeanSquare
+    shortfall: Compensated  # 1 − gδ: the share of the true value that the estimate still lacks
+    variance: Compensated
+    discount: Values
+
+
+class OSAVI(Rule):
+    """The stepsize for observations y = reward + γ·estimate. With g = 1 − γ,
+
+        S = (1 − gδ)²c²,   a = (gλσ² + S)/(g²λσ² + S + σ²)
+        λ ← a² + (1 − ga)²λ,   δ ← a + (1 − ga)δ
+
+    The reward is read off as y − γ·estimate, so each entry of a table is its own one-state
+    problem, whose noise includes that of the next state.
+
+    Attributes:
+        discount: γ; the problem's by default.
+        reward_mean: c, estimated if None.
+        reward_sigma: σ, estimated if None.
+        smoothing: The stepsize of those two estimates.
+    """
+
+    discount: float | None = eqx.field(default=None, converter=checks.real)
+    reward_mean: float | None = eqx.field(default=None, converter=checks.real)
+    reward_sigma: float | None = eqx.field(default=None, converter=checks.real)
+    smoothing: float = eqx.field(default=0.2, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        if self.discount is not None:
+            checks.within("discount", self.discount, 0, 1, "[)")
+        if self.reward_mean is not None:
+            checks.finite("reward_mean", self.reward_mean)
+        check_sigma(self.reward_sigma, "reward_sigma")
+        checks.within("smoothing", self.smoothing, 0, 1, "(]")
+
+    def start(self, known: Known, zeros: Values) -> OSAVIMemory:
+        discount = zeros + known.choose("discount", self.discount)
+        return OSAVIMemory(
+            zeros,
+            MeanSquare.start(zeros, known.moderate),
+            Compensated.exactly(zeros + 1),
+            Compensated.exactly(zeros),
+            discount,
+        )
+
+    def choose(self, memory: OSAVIMemory, step: Step) -> tuple[Values, OSAVIMemory]:
+        if step.estimate is None:
+            raise ValueError("OSAVI needs the current estimate: pass params to update()")
+        mean, spread, shortfall, variance, discount = memory
+        g, first = 1 - discount, step.n == 1
+        reward = step.error + g * step.estimate
+        surprise = jnp.where(first, 0, reward - mean)
+        mean = jnp.where(first, reward, mean + self.smoothing * surprise)
+        spread = spread.update(surprise, jnp.asarray(self.smoothing, g.dtype))
+
+        c = mean if self.reward_mean is None else self.reward_mean
+        sigma = spread.root() if self.reward_sigma is None else jnp.full_like(g, self.reward_sigma)
+        r = g * variance.value
+        s = jnp.square(ratio(shortfall.value * c, sigma))  # S/σ²
+        stepsize = jnp.minimum((r + s) / (g * r + s + 1), 1)
+        stepsize = jnp.where(first | ((sigma == 0) & (discount > 0)), 1, stepsize)
+
+        shortfall = shortfall + g * stepsize * (0 - shortfall)
+        variance = next_variance(variance, stepsize, g)
+        return stepsize, OSAVIMemory(mean, spread, shortfall, variance, discount)

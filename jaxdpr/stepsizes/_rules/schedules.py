@@ -1,0 +1,125 @@
+"""Deterministic rules: the stepsize is a function of the count n alone."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxdpr._numbers import checks
+from jaxdpr.stepsizes._arithmetic import Values, cast
+from jaxdpr.stepsizes._rule import Known, Rule, Step
+from jaxdpr.stepsizes._signals import check_covers, element
+
+
+class Schedule(Rule):
+    """A rule that ignores the data."""
+
+    @abc.abstractmethod
+    def at(self, n: Values) -> Values:
+        """aₙ, for n = 1, 2, … given as floats."""
+
+    def choose(self, memory: None, step: Step) -> tuple[Values, None]:
+        return self.at(step.count), None
+
+    def sequence(self, steps: int) -> Float[Array, " steps"]:
+        """a₁, …, a_steps."""
+        checks.integer("steps", steps)
+        return cast(self, float).at(jnp.arange(1, steps + 1, dtype=float))
+
+
+class SampleMean(Schedule):
+    """aₙ = 1/n."""
+
+    def at(self, n: Values) -> Values:
+        return 1 / n
+
+
+class Constant(Schedule):
+    """aₙ = stepsize: exponential smoothing."""
+
+    stepsize: float = eqx.field(default=0.1, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.within("stepsize", self.stepsize, 0, 1)
+
+    def at(self, n: Values) -> Values:
+        return jnp.full_like(n, self.stepsize)
+
+
+class Polynomial(Schedule):
+    """aₙ = n^−power, with ½ < power ≤ 1."""
+
+    power: float = eqx.field(default=0.7, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.within("power", self.power, 0.5, 1, "(]")
+
+    def at(self, n: Values) -> Values:
+        return n**-self.power
+
+
+class Harmonic(Schedule):
+    """aₙ = scale/(scale + n − 1)."""
+
+    scale: float = eqx.field(default=10.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.positive("scale", self.scale)
+
+    def at(self, n: Values) -> Values:
+        return self.scale / (self.scale + (n - 1))
+
+
+class McClain(Schedule):
+    """aₙ = aₙ₋₁/(1 + aₙ₋₁ − target) from a₁ = 1, which solves to target/(1 − (1 − target)ⁿ)."""
+
+    target: float = eqx.field(default=0.1, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.within("target", self.target, 0, 1, "[)")
+
+    def at(self, n: Values) -> Values:
+        target = jnp.maximum(self.target, 1e-18)  # at zero the limit is 1/n
+        return jnp.where(n == 1, 1, target / -jnp.expm1(n * jnp.log1p(-target)))
+
+
+class SearchThenConverge(Schedule):
+    """aₙ = first·(search/n + scale)/(search/n + scale + n^power − 1), after Darken and Moody."""
+
+    first: float = eqx.field(default=1.0, converter=checks.real)
+    scale: float = eqx.field(default=5.0, converter=checks.real)
+    search: float = eqx.field(default=100.0, converter=checks.real)
+    power: float = eqx.field(default=1.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.within("first", self.first, 0, 1, "(]")
+        checks.positive("scale", self.scale)
+        checks.non_negative("search", self.search)
+        checks.within("power", self.power, 0.5, 1, "(]")
+
+    def at(self, n: Values) -> Values:
+        delay = self.search / n + self.scale
+        return self.first * (delay / (delay + (n**self.power - 1)))
+
+
+class GivenSequence(Schedule):
+    """aₙ = stepsizes[n − 1]. Where the length of a run is not known, the last one repeats."""
+
+    stepsizes: Float[Array, " steps"] = eqx.field(converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.non_negative("stepsizes", self.stepsizes, ndim=1)
+        if not checks.is_traced(self.stepsizes):
+            checks.within("the largest of stepsizes", np.max(self.stepsizes), 0, 1)
+
+    def start(self, known: Known, zeros: Values) -> Any:
+        check_covers("stepsizes", self.stepsizes, known.steps)
+
+    def at(self, n: Values) -> Values:
+        return element(self.stepsizes, n.astype(jnp.int32))
+
+    def choose(self, memory: None, step: Step) -> tuple[Values, None]:
+        return self.at(step.n), None  # as a float32, the count would be inexact past 2²⁴

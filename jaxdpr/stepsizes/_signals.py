@@ -1,0 +1,135 @@
+"""Signals θ₁, θ₂, …: a number, an array, a function of k, or one of the shapes here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxdpr._numbers import checks
+from jaxdpr.stepsizes._arithmetic import Values
+
+Signal = ArrayLike | Callable[[Values], ArrayLike]
+
+
+class ConstantSignal(eqx.Module):
+    """θₖ = level."""
+
+    level: float = eqx.field(default=10.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.finite("level", self.level)
+
+    def __call__(self, k: Values) -> Values:
+        return self.level + jnp.zeros_like(k)
+
+
+class Decaying(eqx.Module):
+    """θₖ = limit + height/(k + 1)^power. At power 1.5, `OracleBounds` has h = 2·height."""
+
+    limit: float = eqx.field(default=1.0, converter=checks.real)
+    height: float = eqx.field(default=10.0, converter=checks.real)
+    power: float = eqx.field(default=1.5, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.finite("limit", self.limit)
+        checks.finite("height", self.height)
+        checks.positive("power", self.power)
+
+    def __call__(self, k: Values) -> Values:
+        return self.limit + self.height * jnp.power(k + 1, -self.power)
+
+
+class Concave(eqx.Module):
+    """θₖ = height·(1 − exp(−k/duration))."""
+
+    height: float = eqx.field(default=10.0, converter=checks.real)
+    duration: float = eqx.field(default=50.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.finite("height", self.height)
+        checks.positive("duration", self.duration)
+
+    def __call__(self, k: Values) -> Values:
+        return -self.height * jnp.expm1(-k / self.duration)
+
+
+class DelayedRise(eqx.Module):
+    """θₖ = height/(1 + exp(−(k − delay)/duration)): flat, then rising, then flat again."""
+
+    height: float = eqx.field(default=10.0, converter=checks.real)
+    delay: float = eqx.field(default=100.0, converter=checks.real)
+    duration: float = eqx.field(default=10.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.finite("height", self.height)
+        checks.finite("delay", self.delay)
+        checks.positive("duration", self.duration)
+
+    def __call__(self, k: Values) -> Values:
+        return self.height * jax.nn.sigmoid((k - self.delay) / self.duration)
+
+
+class Jump(eqx.Module):
+    """θₖ = 0 before step `at`, and `height` from then on."""
+
+    height: float = eqx.field(default=10.0, converter=checks.real)
+    at: float = eqx.field(default=100.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.finite("height", self.height)
+        checks.finite("at", self.at)
+
+    def __call__(self, k: Values) -> Values:
+        return jnp.where(k >= self.at, self.height, 0)
+
+
+class RandomWalk(eqx.Module):
+    """θₖ = θₖ₋₁ + N(0, sigma²) from θ₀ = start, drawn afresh for each path."""
+
+    sigma: float = eqx.field(default=0.1, converter=checks.real)
+    start: float = eqx.field(default=0.0, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        checks.non_negative("sigma", self.sigma)
+        checks.finite("start", self.start)
+
+
+def check_signal(signal: Any) -> None:
+    """Refuse anything but a deterministic signal."""
+    if isinstance(signal, RandomWalk):
+        raise TypeError("a RandomWalk differs from path to path; its optimal rule is Kalman")
+    if not callable(signal):
+        checks.finite("signal", signal, ndim=None)
+        if np.ndim(signal) > 1:
+            raise ValueError(f"signal must be one-dimensional, got shape {np.shape(signal)}")
+        return
+    try:
+        result = jax.eval_shape(lambda: jnp.asarray(signal(jnp.ones(()))))
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise TypeError(
+            "a signal that is a function must be written with jax.numpy (jnp.exp, jnp.where), "
+            "not with math, NumPy or `if`. Or pass its values as an array."
+        ) from error
+    if result.shape:
+        raise ValueError(f"signal(k) must be a single number, got shape {result.shape}")
+
+
+def check_covers(name: str, values: Any, steps: int | None) -> None:
+    if steps is not None and not callable(values) and np.ndim(values) and len(values) < steps:
+        raise ValueError(f"{name} has {len(values):,} values, too few for {steps:,} steps")
+
+
+def element(values: Float[ArrayLike, " steps"], k: Int[Array, "..."]) -> Values:
+    """The kth value, counting from one."""
+    return jnp.take(jnp.atleast_1d(values), k - 1, mode="clip")
+
+
+def value_at(signal: Signal, k: Int[Array, "..."], dtype: Any = float) -> Values:
+    """θₖ. A function is given k as a float, so that its powers cannot overflow."""
+    if callable(signal):
+        return jnp.vectorize(lambda k: jnp.asarray(signal(k), dtype))(k.astype(dtype))
+    return element(signal, k).astype(dtype)

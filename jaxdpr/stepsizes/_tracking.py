@@ -1,0 +1,70 @@
+"""The problem of tracking a signal through noise."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from jaxdpr._numbers import checks
+from jaxdpr._numbers.precision import warn_if_unresolved
+from jaxdpr._protocol import Problem
+from jaxdpr._xla.random_bits import standard_normal
+from jaxdpr.stepsizes._arithmetic import Values
+from jaxdpr.stepsizes._rule import Known
+from jaxdpr.stepsizes._signals import RandomWalk, Signal, check_covers, check_signal, value_at
+
+
+def errors(estimate: Values, truth: Values) -> dict[str, Array]:
+    return {"error": estimate - truth, "squared_error": jnp.square(estimate - truth)}
+
+
+class NoisySignal(Problem):
+    """Observe θₖ + N(0, sigma²), and estimate θₖ. Records `error` and `squared_error`.
+
+    Attributes:
+        signal: A number, an array θ₁, θ₂, …, a function of k, or a `RandomWalk`.
+        sigma: The standard deviation of the noise.
+        initial: The estimate m₀ that rules start from; the first observation by default.
+    """
+
+    signal: Signal | RandomWalk = eqx.field(converter=checks.real)
+    sigma: float = eqx.field(default=1.0, converter=checks.real)
+    initial: float | None = eqx.field(default=None, converter=checks.real)
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.signal, RandomWalk):
+            check_signal(self.signal)
+        checks.non_negative("sigma", self.sigma)
+        if self.initial is not None:
+            checks.finite("initial", self.initial)
+
+    def known(self, steps: int) -> Known:
+        check_covers("signal", self.signal, steps)
+        signal = self.signal.start if isinstance(self.signal, RandomWalk) else self.signal
+        last = eqx.filter_jit(value_at)(signal, jnp.int32(steps))
+        warn_if_unresolved("sigma/√steps", self.sigma / math.sqrt(steps), "signal", last)
+        return Known(steps, self.initial, self.sigma)
+
+    def init(self, key: PRNGKeyArray) -> Values:
+        """The world is the signal's latest value."""
+        return jnp.asarray(self.signal.start if isinstance(self.signal, RandomWalk) else 0, float)
+
+    def noise(self, key: PRNGKeyArray, steps: int) -> tuple[Values, Values | None]:
+        walks = isinstance(self.signal, RandomWalk)
+        moves = standard_normal(jax.random.fold_in(key, 1), (steps,)) if walks else None
+        return standard_normal(key, (steps,)), moves
+
+    def observe(
+        self, world: Values, action: Values, noise: tuple[Values, Values], n: Int[Array, ""]
+    ) -> tuple[Values, Values]:
+        error, move = noise
+        if isinstance(self.signal, RandomWalk):
+            theta = world + self.signal.sigma * move
+        else:
+            theta = value_at(self.signal, n)
+        return theta, theta + self.sigma * error
+
+    def metrics(self, world: Values, estimate: Values) -> dict[str, Array]:
+        return errors(estimate, world)

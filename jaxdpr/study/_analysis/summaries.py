@@ -1,0 +1,95 @@
+"""Monte Carlo summaries over paths, in float64. Non-finite paths are counted, never dropped."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from jaxdpr.study._analysis.slabs import reduce_in_slabs
+from jaxdpr.study._analysis.statistics import STATISTICS, statistics
+from jaxdpr.study._analysis.status import STATUS, count_nonfinite
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+Labelled = TypeVar("Labelled", "xr.Dataset", "xr.DataArray")
+
+
+def summarize(result: Labelled) -> Labelled:
+    """Replace the dimension "path" by "statistic". A summary is returned as it is.
+
+    The statistics are the mean, its standard error "se", the standard deviation "sd", the
+    quantiles "q05", "median" and "q95", their standard errors "q05_se", "median_se" and "q95_se",
+    and the number of "nonfinite" paths. A stored result is read a slab at a time.
+    """
+    import xarray as xr
+
+    if "statistic" in result.dims and "path" not in result.dims:
+        return result
+    if isinstance(result, xr.DataArray):
+        return _excuse_absent(reduce_in_slabs(statistics, STATISTICS, result))
+    if "path" not in result.dims:
+        raise ValueError(f'result has no dimension "path", only {tuple(result.dims)}')
+    count_nonfinite(result)  # refuses an unfinished store
+    variables = result.drop_vars(STATUS, errors="ignore").items()
+    summaries = {name: summarize(v) if "path" in v.dims else v for name, v in variables}
+    return xr.Dataset(summaries, attrs=result.attrs)
+
+
+def compare(result: xr.Dataset, variable: str, baseline: str) -> xr.DataArray:
+    """Summarize each method's `variable` minus the baseline's, path by path.
+
+    Methods see the same noise, so these standard errors are smaller than those of two means.
+    """
+    if variable not in result:
+        raise ValueError(f"variable {variable!r} is not one of {list(result)}")
+    if "method" not in result.dims:
+        raise ValueError("compare needs a study of several methods: give run() a dict of them")
+    if "path" not in result.dims:
+        raise ValueError("compare pairs the methods path by path, so it needs a study's paths")
+    if baseline not in (names := result["method"].values.tolist()):
+        raise ValueError(f"baseline {baseline!r} is not one of the methods {names}")
+    values = result[variable].assign_attrs(baseline=baseline)
+    if baseline in _absent(values):
+        raise ValueError(f"baseline {baseline!r} does not record {variable!r}")
+    count_nonfinite(result)  # refuses an unfinished store
+
+    @np.errstate(invalid="ignore")
+    def of_differences(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return statistics(np.subtract(own, other, dtype=np.float64))
+
+    other = values.sel({"method": baseline}, drop=True)
+    return _excuse_absent(reduce_in_slabs(of_differences, STATISTICS, values, other))
+
+
+def tidy(summary: xr.Dataset | xr.DataArray) -> pd.DataFrame:
+    """A table with a row for each variable, method, cell and step, and a column a statistic.
+
+    A result that still has its paths is summarized first.
+    """
+    import pandas as pd
+    import xarray as xr
+
+    summary = summarize(summary)  # type: ignore[type-var]
+    tables, columns = [], summary["statistic"].values.tolist()
+    for values in summary.values() if isinstance(summary, xr.Dataset) else [summary]:
+        wide = values.to_dataset("statistic").expand_dims(variable=[values.name or "value"])
+        table = wide.to_dataframe(wide[columns[0]].dims).reset_index()
+        tables.append(table[~table["method"].isin(_absent(values))] if "method" in table else table)
+    table = pd.concat(tables, ignore_index=True)
+    return table[[*table.columns.difference(columns, sort=False), *columns]]
+
+
+def _absent(values: xr.DataArray) -> list[str]:
+    return json.loads(values.attrs.get("not_recorded_by", "[]"))
+
+
+def _excuse_absent(summary: xr.DataArray) -> xr.DataArray:
+    """The NaN of a method that does not record a variable is no failure."""
+    if "method" not in summary.coords or not _absent(summary):
+        return summary
+    absent = summary["method"].isin(_absent(summary))
+    return summary.where(~(absent & (summary["statistic"] == "nonfinite")), 0)

@@ -1,0 +1,85 @@
+"""`dry_run`: what a study would take, found by tracing alone."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from jaxdpr._protocol import Method, Problem
+from jaxdpr._xla.devices import format_bytes
+from jaxdpr.study._execute.chunks import working_bytes
+from jaxdpr.study._execute.cluster import find_workers
+from jaxdpr.study._execute.dispatch import choose_chunkings, tasks_ahead
+from jaxdpr.study._plan.arguments import plan
+from jaxdpr.study._storage.results import result_bytes
+from jaxdpr.study._storage.store import stored_bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Costs:
+    """Sizes are in bytes.
+
+    Attributes:
+        platform: The kind of device, such as "cpu" or "gpu".
+        workers: Chunks that run at once: one a core or GPU, or one a thread of a cluster.
+        compilations: Programs to compile. Each device or machine compiles every one.
+        chunks: How many there are in all.
+        chunk_size: Paths in the largest.
+        worker_bytes: Memory for one worker's chunk, with an allowance for XLA's temporaries.
+        buffer_bytes: Memory for results on their way to a store or a summary.
+        result_bytes: Memory for the results, if there is no store.
+        store_bytes: Size of a store before compression.
+    """
+
+    platform: str
+    workers: int
+    compilations: int
+    chunks: int
+    chunk_size: int
+    worker_bytes: int
+    buffer_bytes: int
+    result_bytes: int
+    store_bytes: int
+
+    def __str__(self) -> str:
+        return (
+            f"compilations    {self.compilations:,}\n"
+            f"chunks          {self.chunks:,} of up to {self.chunk_size:,} paths\n"
+            f"workers         {self.workers:,} ({self.platform})\n"
+            f"working memory  {format_bytes(self.worker_bytes)} a worker, "
+            f"and {format_bytes(self.buffer_bytes)} of buffers\n"
+            f"results         {format_bytes(self.result_bytes)} in memory, "
+            f"or at most {format_bytes(self.store_bytes)} in a store"
+        )
+
+
+def dry_run(
+    problem: Problem,
+    method: Method | Mapping[str, Method],
+    *,
+    chunk_size: int | None = None,
+    executor: Any = None,
+    **options: Any,
+) -> Costs:
+    """What `run` would take with the same arguments, from scratch. Compiles and writes nothing."""
+    for no_matter in ("store", "target_se", "progress"):
+        options.pop(no_matter, None)
+    study = plan(problem, method, **options)
+    layout, hardware = study.layout, find_workers(executor).hardware
+    chunkings = choose_chunkings(study, chunk_size, hardware)
+    pairs = list(zip(study.programs, chunkings, strict=True))
+    largest = max(chunking.rows for chunking in chunkings)
+    buffered = largest * tasks_ahead(study, chunkings, hardware.workers) + 2 * (layout.section or 0)
+    return Costs(
+        platform=hardware.platform,
+        workers=hardware.workers,
+        compilations=len({(p.structure, c.padded_rows, c.cells > 1) for p, c in pairs}),
+        chunks=sum(
+            math.ceil(len(p.numbers) / c.cells) * math.ceil(study.paths / c.paths) for p, c in pairs
+        ),
+        chunk_size=largest,
+        worker_bytes=max(c.padded_rows * working_bytes(p, len(study.record)) for p, c in pairs),
+        buffer_bytes=min(buffered, layout.cells * study.paths) * layout.row_bytes(layout.variables),
+        result_bytes=result_bytes(layout, study.paths),
+        store_bytes=stored_bytes(layout, study.paths),
+    )

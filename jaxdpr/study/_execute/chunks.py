@@ -1,0 +1,102 @@
+"""How the paths of a program are cut into chunks that suit the device, and fit it."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdpr._numbers import checks
+from jaxdpr._xla.devices import (
+    LEAST_ROWS,
+    SCRATCH_FACTOR,
+    Hardware,
+    format_bytes,
+    padded_rows,
+    whole_vectors,
+)
+from jaxdpr.study._plan.program import Program, count_bytes
+
+
+class Chunk(NamedTuple):
+    """Some cells of a program, with the same paths in each. A row is one path of one cell."""
+
+    cells: range
+    paths: range
+
+    @property
+    def rows(self) -> int:
+        return len(self.cells) * len(self.paths)
+
+
+@dataclasses.dataclass(frozen=True)
+class Chunking:
+    """A rectangle of cells × paths, tiled over a program's cells and a study's paths."""
+
+    cells: int
+    paths: int
+    padded_rows: int
+
+    @property
+    def rows(self) -> int:
+        return self.cells * self.paths
+
+    def tile(self, block: Chunk) -> Iterator[Chunk]:
+        for cell in range(0, len(block.cells), self.cells):
+            for path in range(0, len(block.paths), self.paths):
+                yield Chunk(block.cells[cell:][: self.cells], block.paths[path:][: self.paths])
+
+    def padded(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's cell and path. Spare rows repeat others, so one compilation serves all."""
+        cell, path = np.divmod(np.arange(self.padded_rows), self.paths)
+        return (
+            np.minimum(chunk.cells.start + cell, chunk.cells[-1]),
+            np.minimum(chunk.paths.start + path, chunk.paths[-1]),
+        )
+
+
+def working_bytes(program: Program, records: int) -> int:
+    """What one row of a chunk needs while it runs."""
+    working, variables = program.footprint
+    return SCRATCH_FACTOR * working + 2 * records * count_bytes(variables) + program.swept_bytes
+
+
+def choose_chunking(
+    program: Program, paths: int, records: int, chunk_size: int | None, hardware: Hardware
+) -> Chunking:
+    cells, row_bytes = len(program.numbers), working_bytes(program, records)
+    affordable, state_bytes = hardware.memory_bytes // row_bytes, program.footprint.working_bytes
+    if affordable < LEAST_ROWS:
+        raise MemoryError(
+            f"one path needs about {format_bytes(LEAST_ROWS * row_bytes)}, and each of "
+            f"{hardware.workers} workers has {format_bytes(hardware.memory_bytes)} free. Use fewer "
+            "steps, record less, or bound the method's state (for DPRR, set pool_capacity)."
+        )
+    if chunk_size is not None:
+        checks.integer("chunk_size", chunk_size)
+        rows = min(int(chunk_size), cells * paths)
+        if rows > affordable:
+            raise MemoryError(
+                f"chunk_size={chunk_size:,} needs about {format_bytes(rows * row_bytes)} a chunk. "
+                f"Use at most {affordable:,}, or leave it unset."
+            )
+    else:
+        ideal = hardware.ideal_rows(state_bytes, program.steps)
+        ideal = 2 ** int(math.log2(max(1, min(ideal, affordable // 2))))
+        rows = _balanced(cells * paths, ideal, hardware.workers)
+    if rows >= paths:
+        cells = _even_share(cells, rows // paths)
+    else:
+        cells, paths = 1, rows if chunk_size else _balanced(paths, rows, 1)
+    return Chunking(cells, paths, min(padded_rows(cells * paths, state_bytes), affordable))
+
+
+def _even_share(total: int, most: int) -> int:
+    return math.ceil(total / math.ceil(total / most))
+
+
+def _balanced(total: int, most: int, workers: int) -> int:
+    """Rows a chunk, in whole SIMD vectors, so that all workers finish together."""
+    rows = _even_share(math.ceil(total / workers), most)
+    return min(most, whole_vectors(rows))

@@ -1,0 +1,72 @@
+"""Chunks on the workers of a Dask cluster.
+
+A program travels as StableHLO, traced once on this machine. So workers need none of the user's
+code, and a class that was typed into a notebook runs there exactly as it does here.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxdpr._xla.compiler import PLAIN, jit_for_one_core
+from jaxdpr._xla.devices import Hardware, find_hardware
+from jaxdpr.study._execute.workers import Arguments, Local, Recorded, Submit, Workers, run_chunks
+from jaxdpr.study._plan.program import Program
+
+_compiling = threading.Lock()  # a worker's threads share one compilation
+
+
+class Cluster:
+    """Dask runs a task again if its worker dies, and a chunk's results depend on no worker."""
+
+    chunks_a_task = 16  # the scheduler takes milliseconds a task
+
+    def __init__(self, client: Any) -> None:
+        if not hasattr(client, "get_executor"):
+            raise TypeError(f"executor must be a dask.distributed.Client, got {client!r}")
+        self.client, self.executor = client, client.get_executor(pure=False)
+        self.one_worker = client.submit(find_hardware, pure=False).result()  # waits for the first
+        self.platform, plain = client.submit(_describe_compiler, pure=False).result()
+        if plain and not PLAIN:
+            raise ValueError("the workers are in plain mode: set JAXDPR_PLAIN=1 here too")
+
+    @property
+    def hardware(self) -> Hardware:
+        """Asked anew each time, as workers come and go."""
+        return self.one_worker._replace(workers=max(1, sum(self.client.nthreads().values())))
+
+    def load(self, program: Program, example: Arguments) -> Submit:
+        code = program.serialize(example, self.platform)
+        # As the result of a task it reaches each worker once, and is made again if it is lost.
+        sent = self.client.submit(bytes, code)
+        return functools.partial(
+            self.executor.submit, _run_remotely, sent, jax.enable_x64.value, PLAIN
+        )
+
+    def close(self) -> None:
+        self.executor.shutdown(wait=False)
+
+
+def _describe_compiler() -> tuple[str, bool]:
+    return jax.export.default_export_platform(), PLAIN
+
+
+def _run_remotely(code: bytes, x64: bool, plain: bool, chunks: list[Arguments]) -> list[Recorded]:
+    with _compiling:
+        compiled = _compile(code, x64, plain)
+    return run_chunks(compiled, x64, chunks)
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(code: bytes, x64: bool, plain: bool) -> Callable[..., Any]:
+    with jax.enable_x64(x64):
+        exported = jax.export.deserialize(bytearray(code))
+        inputs, _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
+        return jit_for_one_core(exported.call, plain).lower(*inputs).compile()
+
+
+def find_workers(executor: Any) -> Workers:
+    return Local() if executor is None else Cluster(executor)

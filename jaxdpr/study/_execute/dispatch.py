@@ -1,0 +1,141 @@
+"""Keeping the workers busy with a study's unfinished chunks, in bounded memory."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdpr._xla.devices import Hardware
+from jaxdpr.study._analysis.status import turned_nonfinite
+from jaxdpr.study._execute.chunks import Chunk, Chunking, choose_chunking
+from jaxdpr.study._execute.workers import Arguments, Recorded, Submit, Workers
+from jaxdpr.study._plan.arguments import Study
+from jaxdpr.study._plan.layout import Piece
+from jaxdpr.study._plan.program import Program
+from jaxdpr.study._progress import tqdm
+from jaxdpr.study._storage.results import Results
+
+GATHER_SECONDS = 0.5  # finished chunks are written together, which costs a store less
+TASK_BYTES = 2**20
+AHEAD_BYTES = 2**23  # of chunks that are submitted and not yet written
+MOST_AHEAD = 256  # tasks, unless the workers need more
+
+
+class Task(NamedTuple):
+    program: int
+    chunks: list[Chunk]
+
+
+class Dispatcher:
+    """Sends chunks to the workers, and writes what comes back to the results."""
+
+    def __init__(self, study: Study, workers: Workers, chunk_size: int | None) -> None:
+        self.study, self.workers = study, workers
+        self.chunkings = choose_chunkings(study, chunk_size, workers.hardware)
+        self.loaded: dict[int, Submit] = {}
+
+    def finish(self, results: Results, progress: bool) -> None:
+        """Run whatever `results` is missing."""
+        missing = [list(_missing(program, results)) for program in self.study.programs]
+        for index, blocks in enumerate(missing):
+            if blocks and index not in self.loaded:
+                example = self._arguments(index, next(self.chunkings[index].tile(blocks[0])))
+                self.loaded[index] = self.workers.load(self.study.programs[index], example)
+        _warm_up_xarray()
+        total = sum(block.rows for blocks in missing for block in blocks)
+        with tqdm(total=total, unit="path", disable=not progress, leave=False) as bar:
+            self._run(self._tasks(missing), results, bar)
+
+    def _run(self, tasks: Iterator[Task], results: Results, bar: tqdm) -> None:
+        running: dict[Future[list[Recorded]], Task] = {}
+
+        def top_up(finished: int) -> int:
+            ahead = tasks_ahead(self.study, self.chunkings, self.workers.hardware.workers)
+            for task in itertools.islice(tasks, max(0, ahead + finished - len(running))):
+                chunks = [self._arguments(task.program, chunk) for chunk in task.chunks]
+                running[self.loaded[task.program](chunks)] = task
+            return ahead
+
+        def write(done: list[Future[list[Recorded]]]) -> None:
+            pieces = [p for each in done for p in self._pieces(running[each], each.result())]
+            bar.update(sum(chunk.rows for each in done for chunk in running.pop(each).chunks))
+            results.write(pieces)
+
+        try:
+            ahead = top_up(0)
+            while running:
+                # Wake while the later half of the tasks still keeps every worker busy.
+                wait(list(running)[: math.ceil(ahead / 2)], GATHER_SECONDS)
+                done = list(wait(running, GATHER_SECONDS, FIRST_COMPLETED).done)
+                ahead = top_up(len(done))
+                write(done)
+        except BaseException:  # Ctrl-C too: keep what has finished
+            for future in running:
+                future.cancel()
+            write([f for f in running if f.done() and not f.cancelled() and not f.exception()])
+            raise
+
+    def _tasks(self, missing: list[list[Chunk]]) -> Iterator[Task]:
+        """Chunks go out several at a time where that pays, and still leaves an even finish."""
+        hardware = self.workers.hardware
+        for index, (chunking, blocks) in enumerate(zip(self.chunkings, missing, strict=True)):
+            chunks = (chunk for block in blocks for chunk in chunking.tile(block))
+            share = sum(block.rows for block in blocks) // (chunking.rows * hardware.workers)
+            small = TASK_BYTES // _chunk_bytes(self.study.programs[index], chunking, self.study)
+            together = max(1, min(share // 8, small, self.workers.chunks_a_task))
+            while some := list(itertools.islice(chunks, together)):
+                yield Task(index, some)
+
+    def _arguments(self, index: int, chunk: Chunk) -> Arguments:
+        study, chunking = self.study, self.chunkings[index]
+        cells, paths = chunking.padded(chunk)
+        sweep = chunking.cells > 1
+        return study.programs[index].arguments(cells, paths, study.seed, study.record, sweep)
+
+    def _pieces(self, task: Task, outputs: list[Recorded]) -> Iterator[Piece]:
+        program, chunking = self.study.programs[task.program], self.chunkings[task.program]
+        for chunk, rows in zip(task.chunks, outputs, strict=True):
+            failed = np.any([turned_nonfinite(values) for values in rows.values()], axis=0)
+            for start, cell in zip(range(0, chunking.rows, chunking.paths), chunk.cells):  # noqa: B905
+                own = slice(start, start + len(chunk.paths))
+                values = {name: values[own] for name, values in rows.items()}
+                yield Piece(
+                    program.method, program.positions[cell], chunk.paths, values, failed[own]
+                )
+
+
+@functools.cache
+def _warm_up_xarray() -> None:
+    """Its imports, and those of a first dataset, take a second, which compilations can hide."""
+    import xarray as xr
+
+    xr.Dataset({"value": ("path", np.zeros(1))}, {"path": [0]}).load()
+
+
+def choose_chunkings(study: Study, chunk_size: int | None, hardware: Hardware) -> list[Chunking]:
+    records = len(study.record)
+    return [choose_chunking(p, study.paths, records, chunk_size, hardware) for p in study.programs]
+
+
+def tasks_ahead(study: Study, chunkings: list[Chunking], workers: int) -> int:
+    largest = max(map(_chunk_bytes, study.programs, chunkings, itertools.repeat(study)))
+    return max(2 * workers, min(MOST_AHEAD, AHEAD_BYTES // largest))
+
+
+def _chunk_bytes(program: Program, chunking: Chunking, study: Study) -> int:
+    """What travels to a worker and back."""
+    row_bytes = program.swept_bytes + study.layout.row_bytes(study.layout.variables)
+    return chunking.rows * max(1, row_bytes)
+
+
+def _missing(program: Program, results: Results) -> Iterator[Chunk]:
+    """The unfinished blocks of cells × paths. Neighbouring cells mostly lack the same paths."""
+    first = 0
+    by_cell = (results.missing(program.method, positions) for positions in program.positions)
+    for stretches, alike in itertools.groupby(by_cell):
+        cells = range(first, first := first + len(list(alike)))
+        yield from (Chunk(cells, paths) for paths in stretches)

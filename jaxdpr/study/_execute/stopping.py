@@ -1,0 +1,51 @@
+"""Adding paths until the standard errors are small enough."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxdpr._numbers import checks
+from jaxdpr.study._analysis.summaries import summarize
+from jaxdpr.study._plan.layout import Layout
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+PILOT_PATHS = 1024  # a variance from fewer is often too small, and would stop a study early
+MARGIN = 1.1
+MOST_GROWTH = 8
+
+
+class TargetWarning(UserWarning):
+    """A study ran all its paths without reaching its target standard error."""
+
+
+def parse_targets(targets: Any, layout: Layout) -> dict[str, float]:
+    if not isinstance(targets, Mapping | None):
+        raise TypeError(f"target_se must be a dict such as {{'mse': 0.01}}, got {targets!r}")
+    for name, target in (targets or {}).items():
+        if name not in layout.variables:
+            raise ValueError(f"target_se names {name!r}, which is not in {list(layout.variables)}")
+        checks.positive(f"target_se[{name!r}]", target)
+    return dict(targets or {})
+
+
+def shortfall(result: xr.Dataset, targets: Mapping[str, float]) -> float:
+    """The largest ratio of a standard error to its target, at the last step.
+
+    No number of paths would mend an error that is not finite, so those are left out.
+    """
+    worst = 0.0
+    for name, target in targets.items():
+        se = summarize(result[name].isel(step=-1)).sel(statistic="se").values
+        worst = max(worst, np.max(se, where=np.isfinite(se), initial=0) / target)
+    return worst
+
+
+def more_paths(paths: int, shortfall: float) -> int:
+    """A standard error falls as 1/√paths. Growth is capped, in case of one wild path."""
+    return math.ceil(paths * min(MARGIN * shortfall**2, MOST_GROWTH))

@@ -1,0 +1,83 @@
+"""A study's arguments, checked and sorted into programs. Nothing is compiled yet."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxdpr._numbers import checks
+from jaxdpr._protocol import Method, Problem
+from jaxdpr.study._plan.grid import cells, parse_grid
+from jaxdpr.study._plan.layout import Layout, check_names, find_variables, section_size
+from jaxdpr.study._plan.program import Program, group
+from jaxdpr.study._plan.recording import MetricSpecs, parse_metrics, parse_record
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    programs: list[Program]
+    layout: Layout
+    paths: int
+    seed: int
+    settings: dict[str, Any]  # the arguments that decide the results
+
+    @property
+    def record(self) -> np.ndarray:
+        return self.layout.record
+
+
+def plan(
+    problem: Problem,
+    method: Method | Mapping[str, Method],
+    *,
+    steps: int,
+    paths: int,
+    seed: int = 0,
+    grid: Mapping[str, Any] | None = None,
+    record: Any = None,
+    metrics: MetricSpecs | None = None,
+    keep: str = "paths",
+) -> Study:
+    checks.instance("problem", problem, Problem)
+    names, methods = _parse_methods(method)
+    checks.integer("steps", steps)
+    checks.integer("paths", paths)
+    checks.integer("seed", seed, least=0, most=2**128)
+    if keep not in ("paths", "summaries"):
+        raise ValueError(f'keep must be "paths" or "summaries", got {keep!r}')
+    steps, paths, seed = int(steps), int(paths), int(seed)
+    axes = parse_grid(grid, problem, methods)
+    record = parse_record(record, steps)
+    functions, dims = parse_metrics(metrics)
+
+    programs = [
+        program
+        for index, each in enumerate(methods)
+        for program in group(index, cells(problem, each, axes, steps), steps, functions)
+    ]
+    variables = find_variables(programs, {**problem.dims, **dims})
+    check_names(variables, axes)
+    section = section_size(len(record)) if keep == "summaries" else None
+    settings = {
+        "problem": problem,
+        "method": method,
+        "steps": steps,
+        "paths": paths,
+        "seed": seed,
+        "grid": {axis.key: axis.values for axis in axes},
+        "metrics": metrics,
+    }
+    return Study(programs, Layout(variables, names, axes, record, section), paths, seed, settings)
+
+
+def _parse_methods(method: Any) -> tuple[list[str] | None, list[Method]]:
+    if not isinstance(method, Mapping):
+        checks.instance("method", method, Method)
+        return None, [method]
+    if not method:
+        raise ValueError("method is an empty dict; give at least one method")
+    for name, each in method.items():
+        checks.instance("a key of method", name, str)
+        checks.instance(f"method[{name!r}]", each, Method)
+    return list(method), list(method.values())

@@ -1,0 +1,211 @@
+"""One path of a study again, with everything that happened along it."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree, UInt32
+
+from jaxdpr._numbers import checks
+from jaxdpr._protocol import Method, Problem, Snapshot
+from jaxdpr._xla.compiler import jit_for_one_core
+from jaxdpr._xla.devices import LEAST_LIGHT_ROWS, LEAST_ROWS, require_memory
+from jaxdpr.study._keys import NOISE_BLOCK, PathKeys, seed_words
+from jaxdpr.study._plan.grid import Axis, cells, parse_grid
+from jaxdpr.study._plan.program import Structure, count_bytes, split
+from jaxdpr.study._plan.recording import MetricSpecs, parse_metrics, parse_record
+from jaxdpr.study._simulate import Batch, Cell, Metrics, Path, draw_noise, simulate, start, step
+
+COPIES = 6  # of the history, while it is made: two rows, the steps before, and the result
+SMALL_HISTORY_BYTES = 2**22  # can afford as many copies of its path as a study would run
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Replay:
+    """One path. Each array is NumPy, and has the steps along its first axis.
+
+    Attributes:
+        problem: The problem, with the values of the grid cell.
+        method: The method, likewise.
+        step: The steps that were kept.
+        action: What the method asked for at each.
+        observation: What it was told.
+        world: The problem's world afterwards.
+        state: The method's state afterwards.
+        estimate: The method's estimate from that state.
+        variables: What a study records. `replay["mse"]` reads one.
+    """
+
+    problem: Problem
+    method: Method
+    step: Int[np.ndarray, " step"]
+    action: PyTree
+    observation: PyTree
+    world: PyTree
+    state: PyTree
+    estimate: PyTree
+    variables: dict[str, np.ndarray]
+
+    def __getitem__(self, variable: str) -> np.ndarray:
+        if variable not in self.variables:
+            raise KeyError(f"variable {variable!r} is not one of {list(self.variables)}")
+        return self.variables[variable]
+
+    def at(self, step: int) -> Snapshot:
+        """The path after this many measurements, ready to pass to the method's own functions."""
+        checks.integer("step", step, most=self.step[-1])
+        index = np.searchsorted(self.step, step)
+        if self.step[index] != step:
+            raise ValueError(f"step {step} was not kept; the next that was is {self.step[index]}")
+        history = self.world, self.state, self.estimate, self.step
+        now = jax.tree.map(lambda x: jnp.asarray(x[index]), history)
+        return Snapshot(self.problem, self.method, *now)
+
+    def __repr__(self) -> str:
+        names = f"{type(self.method).__name__} on {type(self.problem).__name__}"
+        return f"<Replay of {names}: {len(self.step):,} steps of {', '.join(self.variables)}>"
+
+
+def replay(
+    problem: Problem,
+    method: Method | Mapping[str, Method],
+    *,
+    steps: int,
+    path: int = 0,
+    seed: int = 0,
+    grid: Mapping[str, Any] | None = None,
+    cell: Mapping[str, Any] | None = None,
+    record: Any = None,
+    metrics: MetricSpecs | None = None,
+) -> Replay:
+    """Run one path of a study again, and keep its whole state at every step.
+
+    Args:
+        problem: As given to `run`.
+        method: As given to `run`.
+        steps: As given to `run`.
+        path: The path's number in the study.
+        seed: As given to `run`.
+        grid: As given to `run`.
+        cell: Which method and which point of the grid, as for `result.sel`:
+            `{"method": "DP", "problem.sigma": 40}`.
+        record: The steps to keep; all by default. The last is always kept.
+        metrics: As given to `run`.
+    """
+    checks.instance("problem", problem, Problem)
+    checks.integer("steps", steps)
+    checks.integer("path", path, least=0)
+    checks.integer("seed", seed, least=0, most=2**128)
+    steps = int(steps)
+    chosen = _choose_cell(problem, method, grid, cell, steps)
+    kept = None if record is None else parse_record(record, steps)
+    (structure, numbers), own = split(chosen), parse_metrics(metrics)[0]
+    arguments = structure.with_code(own), steps, own, numbers, seed_words(seed)
+
+    count, one = steps if kept is None else len(kept), np.ones(1, np.int32)
+    rows = np.full(LEAST_LIGHT_ROWS, path, np.uint32)
+    size = count * count_bytes(_history.eval_shape(*arguments, rows, one, one))
+    advice = "Keep fewer of them, with record=."
+    require_memory(COPIES * size, f"a replay of {count:,} steps", advice)
+    rows = rows if size <= SMALL_HISTORY_BYTES else rows[:LEAST_ROWS]
+    kept = np.arange(1, steps + 1, dtype=np.int32) if kept is None else kept
+    history = _history(*arguments, rows, np.union1d(kept - 1, kept), kept)
+    return Replay(*chosen, kept, *jax.device_get(history))
+
+
+def _choose_cell(problem: Problem, method: Any, grid: Any, cell: Any, steps: int) -> Cell:
+    if cell is not None:
+        checks.instance("cell", cell, Mapping)
+    labels, methods = dict(cell or {}), [method]
+    if isinstance(method, Mapping):
+        methods = list(method.values())
+        method = _pick(labels, Axis("method", methods, list(method))).values[0]
+    checks.instance("method", method, Method)
+    axes = [_pick(labels, axis) for axis in parse_grid(grid, problem, methods)]
+    if labels:
+        raise ValueError(
+            f"cell has {list(labels)}, which the study lacks: give the grid= and the methods "
+            "that run() was given"
+        )
+    return next(cells(problem, method, axes, steps))[0]
+
+
+def _pick(labels: dict[str, Any], axis: Axis) -> Axis:
+    """Take this axis's entry out of `labels`, and narrow the axis to it."""
+    if axis.key not in labels:
+        raise ValueError(f"cell must say which {axis.key!r} to replay, from {axis.labels}")
+    if (label := labels.pop(axis.key)) not in axis.labels:
+        raise ValueError(f"cell[{axis.key!r}] must be one of {axis.labels}, got {label!r}")
+    index = axis.labels.index(label)
+    return Axis(axis.key, [axis.values[index]], [label])
+
+
+class _Witness(Method):
+    """Asks as the method does. Its `tell` returns what it was told, in place of a state."""
+
+    method: Method
+
+    def init(self, key: PRNGKeyArray, known: Any) -> PyTree:
+        return self.method.init(key, known)
+
+    def ask(self, key: PRNGKeyArray, state: Any, n: Int[Array, ""]) -> PyTree:
+        return self.method.ask(key, state, n)
+
+    def tell(self, key: PRNGKeyArray, state: Any, action: Any, y: Any, n: Int[Array, ""]) -> PyTree:
+        return action, y
+
+    def estimate(self, state: Any) -> PyTree:
+        return self.method.estimate(state)
+
+
+@functools.partial(jit_for_one_core, static_argnums=(0, 1, 2))
+def _history(
+    structure: Structure,
+    steps: int,
+    metrics: Metrics,
+    numbers: list[Any],
+    seed: Array,
+    paths: UInt32[Array, " row"],
+    stops: Int[Array, " stop"],
+    kept: Int[Array, " step"],
+) -> tuple[Any, ...]:
+    """The first row at each step that is kept. `stops` has those steps, and the one before each.
+
+    The states come from the study's own loop, since even carrying the observation through it
+    would change how XLA rounds. So each measurement is made again, from the state before it.
+    """
+    cell = structure.build(numbers)
+    batch = Batch.of(lambda _: cell, None, seed, paths)
+
+    def first_look(keys: PathKeys) -> tuple[Any, ...]:
+        world, state = start(cell, keys, steps)
+        return world, state, cell.method.estimate(state)
+
+    def read_leaf(index: int, snapshot: Snapshot) -> Array:
+        return jax.tree.leaves((snapshot.world, snapshot.state, snapshot.estimate))[index]
+
+    shapes, tree = jax.tree.flatten(jax.eval_shape(jax.vmap(first_look), batch.keys))
+    leaves = {f"<leaf {i}>": functools.partial(read_leaf, i) for i in range(len(shapes))}
+    metrics = (*metrics, *leaves.items())
+    variables = simulate(batch, stops, steps, metrics)
+    world, state, estimate = jax.tree.unflatten(tree, [variables.pop(name) for name in leaves])
+
+    witnessed = Cell(cell.problem, _Witness(cell.method))
+
+    def measure_again(keys: PathKeys, before: Path, n: Array) -> tuple[Any, Any]:
+        block, used = jnp.divmod(n - 1, NOISE_BLOCK)
+        noise = jax.tree.map(lambda x: x[used], draw_noise(cell, keys, block))
+        return step(witnessed, keys, before, noise, n).state
+
+    def look(index: Array) -> tuple[Any, ...]:
+        before = jax.tree.map(lambda x: x[:, index - 1], Path(world, state))
+        action, y = jax.vmap(measure_again, (0, 0, None))(batch.keys, before, stops[index])
+        after = jax.tree.map(lambda x: x[:, index], (world, state, estimate, variables))
+        return jax.tree.map(lambda x: x[0], (action, y, *after))
+
+    return lax.map(look, jnp.searchsorted(stops, kept))

@@ -1,0 +1,126 @@
+"""`run`: from a problem and methods to a labelled dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from jaxdpr._protocol import Method, Problem
+from jaxdpr.study._execute.cluster import find_workers
+from jaxdpr.study._execute.dispatch import Dispatcher
+from jaxdpr.study._execute.stopping import (
+    PILOT_PATHS,
+    TargetWarning,
+    more_paths,
+    parse_targets,
+    shortfall,
+)
+from jaxdpr.study._plan import provenance
+from jaxdpr.study._plan.arguments import Study, plan
+from jaxdpr.study._plan.recording import MetricSpecs
+from jaxdpr.study._storage.reading import present
+from jaxdpr.study._storage.results import InMemory, Results
+from jaxdpr.study._storage.sections import Sections
+from jaxdpr.study._storage.store import locate, writing
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class NonFiniteWarning(UserWarning):
+    """Some paths of a study turned NaN or infinite."""
+
+
+def run(
+    problem: Problem,
+    method: Method | Mapping[str, Method],
+    *,
+    steps: int,
+    paths: int,
+    seed: int = 0,
+    grid: Mapping[str, Any] | None = None,
+    record: Any = None,
+    metrics: MetricSpecs | None = None,
+    keep: Literal["paths", "summaries"] = "paths",
+    target_se: Mapping[str, float] | None = None,
+    chunk_size: int | None = None,
+    store: str | os.PathLike[str] | None = None,
+    executor: Any = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Run a Monte Carlo study, on every core or GPU of this machine.
+
+    A path's randomness depends only on the seed, the path and the step. So every method and every
+    grid cell sees the same noise, and neither `chunk_size` nor `executor` changes any result.
+
+    Args:
+        problem: The truth, the noise and the scores.
+        method: One method, or a dict of named ones, which adds the dimension "method".
+        steps: Measurements a path.
+        paths: Independent sample paths; with `target_se`, the most to run.
+        seed: Any non-negative integer.
+        grid: Values to sweep, such as `{"problem.sigma": [10, 40]}`; each key adds a dimension.
+            A dict of values labels them by its keys.
+        record: The steps to keep, log-spaced by default. The last is always kept.
+        metrics: More variables by name. Each is a function of a `Snapshot` or a dotted name in
+            one ("state.belief.count"), optionally with its axes: `("level", "estimate")`.
+        keep: "summaries" discards the paths as they finish, and returns their summary.
+        target_se: Such as `{"mse": 0.01}`: stop once the mean of each of these variables has at
+            most this standard error at the last step, for every method and cell.
+        chunk_size: Paths simulated together; chosen for the device by default.
+        store: A folder to write results to as they finish. Running again resumes the study, and
+            more paths or a method under a new name extend it.
+        executor: A `dask.distributed.Client`, whose workers then run the chunks.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        A dataset with the dimensions [method], the grid's keys, path and step. Pick a method with
+        `.sel({"method": name})`, since xarray keeps the keyword `method=` for itself.
+    """
+    options = {"seed": seed, "grid": grid, "record": record, "metrics": metrics, "keep": keep}
+    study = plan(problem, method, steps=steps, paths=paths, **options)  # type: ignore[arg-type]
+    targets = parse_targets(target_se, study.layout)
+    paths = min(PILOT_PATHS, study.paths) if targets else study.paths
+
+    with contextlib.closing(find_workers(executor)) as workers:
+        dispatcher, platform = Dispatcher(study, workers, chunk_size), workers.hardware.platform
+        with _open_results(study, store, platform) as results:
+            while True:
+                results.grow(paths)
+                dispatcher.finish(results, progress)
+                dataset = present(results.dataset())
+                ratio = shortfall(dataset, targets)
+                if ratio <= 1 or paths == study.paths:
+                    break
+                paths = min(more_paths(paths, ratio), study.paths)
+
+    dataset.attrs = (
+        provenance.attributes(study.settings | {"paths": paths}, platform) | dataset.attrs
+    )
+    for name, variable in dataset.items():
+        variable.attrs = study.layout.attrs(str(name))
+    if failed := dataset.attrs["nonfinite_paths"]:
+        warnings.warn(
+            f"{failed:,} of {study.layout.cells * paths:,} paths turned non-finite. Their means "
+            'are not finite either; the statistic "nonfinite" of summarize() shows where.',
+            NonFiniteWarning,
+            stacklevel=2,
+        )
+    if ratio > 1:
+        warnings.warn(
+            f"after paths={paths:,}, a standard error is still {ratio:.3g} times its target_se. "
+            f"Reaching it would take about {paths * ratio**2:,.0f} paths.",
+            TargetWarning,
+            stacklevel=2,
+        )
+    return dataset
+
+
+@contextlib.contextmanager
+def _open_results(study: Study, store: Any, platform: str) -> Iterator[Results]:
+    in_memory = contextlib.nullcontext(InMemory(study.layout))
+    with in_memory if store is None else writing(locate(store), study, platform) as results:
+        yield Sections(study.layout, results) if study.layout.section else results

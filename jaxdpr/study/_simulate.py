@@ -1,0 +1,152 @@
+"""The loop that runs every family: one step of one path, and a batch of paths through time.
+
+The loops over time stand outside `vmap`. So the clock is never batched, and a `lax.cond` on it
+runs one side only.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int, PyTree
+
+from jaxdpr._protocol import Method, Problem, Snapshot
+from jaxdpr._xla.kernels import fuse_loop
+from jaxdpr._xla.lapack import map_rows
+from jaxdpr.study._keys import NOISE_BLOCK, PathKeys, path_keys
+
+Carry = TypeVar("Carry")
+Metrics = tuple[tuple[str, Callable[[Snapshot], Any]], ...]
+
+
+class Cell(NamedTuple):
+    """One point of a grid: a problem and a method, with their hyperparameters."""
+
+    problem: Problem
+    method: Method
+
+
+class Path(NamedTuple):
+    """All that changes along a sample path."""
+
+    world: PyTree
+    state: PyTree
+
+
+def start(cell: Cell, keys: PathKeys, steps: int) -> Path:
+    problem, method = cell
+    return Path(problem.init(keys.world), method.init(keys.init, problem.known(steps)))
+
+
+def draw_noise(cell: Cell, keys: PathKeys, block: Int[Array, ""]) -> PyTree[Array]:
+    return cell.problem.noise(jax.random.fold_in(keys.noise, block), NOISE_BLOCK)
+
+
+def step(cell: Cell, keys: PathKeys, path: Path, noise: PyTree[Array], n: Int[Array, ""]) -> Path:
+    problem, method = cell
+    action = method.ask(jax.random.fold_in(keys.ask, n), path.state, n)
+    world, y = problem.observe(path.world, action, noise, n)
+    return Path(world, method.tell(jax.random.fold_in(keys.tell, n), path.state, action, y, n))
+
+
+def measure(cell: Cell, path: Path, n: Int[Array, ""], metrics: Metrics) -> dict[str, Array]:
+    """Everything that is recorded after n measurements. A metric of None is left out."""
+    problem, method = cell
+    estimate = method.estimate(path.state)
+    scores, diagnostics = problem.metrics(path.world, estimate), method.diagnostics(path.state)
+    if both := scores.keys() & diagnostics.keys():
+        raise ValueError(f"the problem and the method both record {both.pop()!r}; rename one")
+    values = scores | diagnostics
+    snapshot = Snapshot(problem, method, path.world, path.state, estimate, n)
+    for name, metric in metrics:
+        if name in values:
+            raise ValueError(f"metrics[{name!r}] is recorded already; give yours another name")
+        values[name] = metric(snapshot)
+    return {name: _as_variable(name, value) for name, value in values.items() if value is not None}
+
+
+def _as_variable(name: str, value: Any) -> Array:
+    try:
+        array = jnp.asarray(value)
+    except TypeError as error:
+        raise TypeError(f"{name!r} must be one array, got a {type(value).__name__}") from error
+    if jnp.iscomplexobj(array):
+        raise TypeError(f"{name!r} is complex; record its real and imaginary parts apart")
+    return array
+
+
+class Batch(NamedTuple):
+    """Paths that run side by side, one a row. Each row's cell is built from its row of `swept`."""
+
+    build_cell: Callable[[PyTree[Array]], Cell]
+    swept: PyTree[Array]
+    keys: PathKeys
+
+    @classmethod
+    def of(cls, build_cell: Callable[..., Cell], swept: PyTree, seed: Array, paths: Array) -> Self:
+        return cls(build_cell, swept, jax.vmap(path_keys, (None, 0))(seed, paths))
+
+    def _each_row(self, function: Callable[..., Any], *rows: Any) -> Any:
+        def one_row(own: PyTree[Array], *row: Any) -> Any:
+            return function(self.build_cell(own), *row)
+
+        return map_rows(one_row, self.swept, self.keys, *rows)
+
+    def start(self, steps: int) -> Path:
+        return self._each_row(functools.partial(start, steps=steps))
+
+    def draw_noise(self, block: Array) -> PyTree[Array]:
+        """The noise of one block of steps, with shape (step, row, ...)."""
+        by_row = self._each_row(functools.partial(draw_noise, block=block))
+        return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), by_row)
+
+    def step(self, rows: Path, noise: PyTree[Array], n: Array) -> Path:
+        return self._each_row(functools.partial(step, n=n), rows, noise)
+
+    def measure(self, rows: Path, n: Array, metrics: Metrics) -> dict[str, Array]:
+        return self._each_row(lambda cell, _, path: measure(cell, path, n, metrics), rows)
+
+
+def take_steps(
+    step: Callable[[Carry, Any, Array], Carry],
+    carry: Carry,
+    noise: Any,
+    block: Array,
+    start: Any,
+    stop: Any,
+) -> Carry:
+    """Call `step(carry, noise, n)` for the steps from `start` up to `stop` of a block of noise."""
+
+    def one_step(index: Array, carry: Carry) -> Carry:
+        now = jax.tree.map(lambda x: x[index], noise)
+        return step(carry, now, block * NOISE_BLOCK + jnp.int32(index) + 1)
+
+    return lax.fori_loop(start, stop, one_step, carry)
+
+
+def simulate(
+    batch: Batch, record: Int[Array, " record"], steps: int, metrics: Metrics
+) -> dict[str, Array]:
+    """Each variable at each of the steps in `record`, with shape (row, record, ...)."""
+
+    def advance(carry: tuple[Array, Path, Any], stop: Array) -> tuple[Array, Path, Any]:
+        """Run to `stop` or to the end of the block of noise, whichever comes first."""
+        done, rows, noise = carry
+        block, used = jnp.divmod(done, NOISE_BLOCK)
+        noise = lax.cond(used == 0, batch.draw_noise, lambda _: noise, block)
+        count = jnp.minimum(stop - done, NOISE_BLOCK - used)
+        loop = functools.partial(take_steps, batch.step, rows, noise, block, used, used + count)
+        only_scalars = all(leaf.ndim == 1 for leaf in jax.tree.leaves(rows))
+        return done + count, fuse_loop(loop) if only_scalars else loop(), noise
+
+    def until(carry: tuple[Array, Path, Any], stop: Array) -> tuple[Any, dict[str, Array]]:
+        carry = lax.while_loop(lambda c: c[0] < stop, lambda c: advance(c, stop), carry)
+        return carry, batch.measure(carry[1], stop, metrics)
+
+    done = jnp.int32(0)
+    no_noise = jax.tree.map(jnp.zeros_like, jax.eval_shape(batch.draw_noise, done))
+    _, recorded = lax.scan(until, (done, batch.start(steps), no_noise), record)
+    return {name: jnp.swapaxes(values, 0, 1) for name, values in recorded.items()}

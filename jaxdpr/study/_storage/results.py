@@ -1,0 +1,96 @@
+"""Where the pieces of a study land, and how they become a labelled dataset."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+import psutil
+
+from jaxdpr._xla.devices import format_bytes
+from jaxdpr.study._analysis.status import STATUS, UNFINISHED
+from jaxdpr.study._plan.layout import Layout, Piece, stretches
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+USABLE_MEMORY = 0.8  # the rest is for the chunks, and for summaries
+
+
+class Results(Protocol):
+    def grow(self, paths: int) -> np.ndarray:
+        """Make room for this many paths, which the calls below concern. Returns the row labels."""
+
+    def missing(self, method: int, positions: list[int]) -> list[range]:
+        """The rows of a cell that are unfinished."""
+
+    def write(self, pieces: list[Piece]) -> None: ...
+
+    def dataset(self) -> xr.Dataset:
+        """The rows, with their status."""
+
+
+class InMemory:
+    """Arrays of shape (method, cell, row, step, ...)."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.extents: list[int] = []
+        self.cells = len(layout.names or [None]), math.prod(layout.grid_shape)
+        self.status = np.empty((*self.cells, 0), np.int32)
+        self.arrays = {
+            name: np.empty((*self.cells, 0, len(layout.record), *shape), dtype)
+            for name, (_, shape, dtype, _) in layout.kept.items()
+        }
+
+    def grow(self, paths: int) -> np.ndarray:
+        check_memory(self.layout, paths)
+        self.extents.append(paths)
+        rows, filled = self.layout.rows(self.extents), self.status.shape[2]
+
+        def longer(array: np.ndarray) -> np.ndarray:
+            grown = np.empty((*self.cells, len(rows), *array.shape[3:]), array.dtype)
+            grown[:, :, :filled] = array
+            return grown
+
+        self.arrays = {name: longer(array) for name, array in self.arrays.items()}
+        self.status = longer(self.status)
+        self.status[:, :, filled:] = UNFINISHED
+        return rows
+
+    def missing(self, method: int, positions: list[int]) -> list[range]:
+        return stretches(self.status[method, positions[0]] == UNFINISHED)
+
+    def write(self, pieces: list[Piece]) -> None:
+        for method, positions, rows, values, status in pieces:
+            place = method, positions, slice(rows.start, rows.stop)
+            self.status[place] = status
+            for name, array in self.arrays.items():
+                array[place] = values.get(name, np.nan)
+
+    def dataset(self) -> xr.Dataset:
+        import xarray as xr
+
+        coords = self.layout.coords(self.layout.rows(self.extents))
+        dims, shape = tuple(coords), tuple(map(len, coords.values()))
+        data = {
+            name: ((*dims, *v.dims), self.arrays[name].reshape(shape + v.shape))
+            for name, v in self.layout.kept.items()
+        }
+        return xr.Dataset(data | {STATUS: (dims[:-1], self.status.reshape(shape[:-1]))}, coords)
+
+
+def result_bytes(layout: Layout, paths: int) -> int:
+    rows = math.ceil(paths / (layout.section or 1))
+    return layout.cells * rows * layout.row_bytes(layout.kept)
+
+
+def check_memory(layout: Layout, paths: int) -> None:
+    needed, free = result_bytes(layout, paths), psutil.virtual_memory().available
+    if needed > USABLE_MEMORY * free:
+        raise MemoryError(
+            f"the results need {format_bytes(needed)}, and {format_bytes(free)} is free. Write "
+            'them to disk (store=), keep summaries alone (keep="summaries"), or keep fewer steps '
+            f"(record=, now {len(layout.record):,})."
+        )

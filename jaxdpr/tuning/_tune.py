@@ -1,0 +1,196 @@
+"""Tuning hyperparameters by stochastic gradients through the simulation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import xarray as xr
+
+from jaxdpr._numbers import checks
+from jaxdpr._protocol import Method, Problem
+from jaxdpr._xla.devices import require_memory
+from jaxdpr.study._keys import seed_words
+from jaxdpr.study._plan.program import split
+from jaxdpr.study._plan.recording import Metric, parse_metrics
+from jaxdpr.study._progress import tqdm
+from jaxdpr.study._simulate import Cell
+from jaxdpr.tuning._objective import Score, Scoring, score_and_gradient
+from jaxdpr.tuning._search_space import Point, SearchSpace, use_a_grid
+
+LEARNING_RATE = 0.2
+# Far from the optimum gradients can be many orders larger, so Adam must forget them quickly.
+ADAM_DECAYS = (0.7, 0.9)
+
+
+class Tuned(NamedTuple):
+    """The outcome of `tune`.
+
+    Attributes:
+        problem: The problem, with any tuned values.
+        method: The method, with the tuned values.
+        values: The tuned values by key.
+        before: The objective at the first values, on paths that the descent did not use.
+        after: The objective at the tuned values, on the same paths.
+        history: The objective and the values at each iteration.
+    """
+
+    problem: Problem
+    method: Method
+    values: dict[str, Any]
+    before: float
+    after: float
+    history: xr.Dataset
+
+
+def tune(
+    problem: Problem,
+    method: Method,
+    parameters: str | Sequence[str],
+    objective: Metric,
+    *,
+    steps: int,
+    paths: int = 256,
+    seed: int = 0,
+    score: Score = "last",
+    iterations: int = 200,
+    optimizer: optax.GradientTransformation | None = None,
+    progress: bool = True,
+) -> Tuned:
+    """Minimise the expectation of a variable over some hyperparameters, from their present values.
+
+    Args:
+        problem: The truth, the noise and the scores.
+        method: The method to start from.
+        parameters: Dotted keys as in a grid, such as "method.slope". Each is a float or an array.
+        objective: A variable's name, or a function from a `Snapshot` to a number.
+        steps: Measurements a path.
+        paths: Fresh paths in each iteration.
+        seed: Any non-negative integer.
+        score: "last" takes the objective at the last step, and "mean" averages it over all steps.
+            "greedy" averages too, but has each step minimise only its own value.
+        iterations: Gradient steps.
+        optimizer: By default Adam, with a learning rate that decays to zero. A step of 0.1
+            changes a value by about a tenth of itself.
+        progress: Whether to show a progress bar.
+    """
+    checks.instance("problem", problem, Problem)
+    checks.instance("method", method, Method)
+    checks.integer("steps", steps)
+    checks.integer("iterations", iterations)
+    checks.integer("paths", paths, most=2**32 // (iterations + 1))
+    checks.integer("seed", seed, least=0, most=2**128)
+    if score not in get_args(Score):
+        raise ValueError(f"score must be one of {get_args(Score)}, got {score!r}")
+    if not isinstance(objective, str) and not callable(objective):
+        raise TypeError(f"objective must be a variable's name or a function, got {objective!r}")
+    if not (keys := [parameters] if isinstance(parameters, str) else list(parameters)):
+        raise ValueError("parameters is empty; name at least one, such as 'method.slope'")
+    if optimizer is None:
+        optimizer = optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, iterations), *ADAM_DECAYS)
+    checks.instance("optimizer", optimizer, optax.GradientTransformation)
+
+    method.check(problem.known(steps))
+    space = SearchSpace(Cell(problem, method), keys, int(steps))
+    evaluate = _compile(space, objective, score, seed, paths)
+    before = _check_start(space, evaluate, score)
+    points, scores = _descend(space, evaluate, optimizer, abs(before) or 1, iterations, progress)
+    values = space.values(best := points[np.flatnonzero(np.isfinite(scores))[-1]])
+    history = _history(space, points, scores)
+    return Tuned(*space.build(values), values, before, evaluate(best, 0)[0], history)
+
+
+Evaluate = Callable[[Point, int], tuple[float, Point]]
+
+
+def _compile(space: SearchSpace, metric: Metric, score: Score, seed: int, paths: int) -> Evaluate:
+    """The objective and its gradient at a point, on the batch of paths with a given number."""
+    structure, numbers = split(space.cell)
+    variable = metric if isinstance(metric, str) else "objective"
+    metrics = parse_metrics(None if isinstance(metric, str) else {variable: metric})[0]
+    scoring = Scoring(structure.with_code(metrics), space.steps, metrics, variable, score)
+    fixed = jax.device_put(
+        [None if i in space.leaves.values() else x for i, x in enumerate(numbers)]
+    )
+    words = seed_words(seed)
+
+    def free(point: Point) -> list[Any]:
+        leaves: list[Any] = [None] * len(numbers)
+        for key, value in space.values(point).items():
+            leaves[space.leaves[key]] = np.asarray(value, numbers[space.leaves[key]].dtype)  # type: ignore[union-attr]
+        return leaves
+
+    rows = jax.ShapeDtypeStruct((paths,), np.uint32)
+    compiled = score_and_gradient.lower(scoring, fixed, free(space.start), words, rows).compile()
+    needed = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
+    require_memory(needed, f"a gradient over {paths:,} paths", "Use fewer, and more iterations.")
+
+    def evaluate(point: Point, batch: int) -> tuple[float, Point]:
+        rows = np.arange(batch * paths, (batch + 1) * paths, dtype=np.uint32)
+        value, gradient = jax.device_get(compiled(fixed, free(point), words, rows))
+        by_key = {key: gradient[leaf] for key, leaf in space.leaves.items()}
+        return float(value), space.pull_back(point, by_key)
+
+    return evaluate
+
+
+def _check_start(space: SearchSpace, evaluate: Evaluate, score: Score) -> float:
+    """Returns the objective there. A second point tells a flat objective from a stationary one."""
+    value, gradient = evaluate(space.start, 0)
+    if not np.isfinite([value, *gradient]).all():
+        what = "gradient of the objective" if np.isfinite(value) else "objective"
+        raise ValueError(
+            f"the {what} is not finite at the first values. Start from others, or look at the "
+            "paths with jd.replay."
+        )
+    for key, moves in space.unflatten(
+        (gradient != 0) | (evaluate(space.nudged, 0)[1] != 0)
+    ).items():
+        if not moves.any():
+            greedy = ", only through earlier steps, which score='greedy' ignores" * (
+                score == "greedy"
+            )
+            reason = (
+                f"its gradient is zero, so it acts only through comparisons{greedy}, or not at all"
+            )
+            raise use_a_grid(key, reason)
+    return value
+
+
+def _descend(
+    space: SearchSpace,
+    evaluate: Evaluate,
+    optimizer: optax.GradientTransformation,
+    unit: float,
+    iterations: int,
+    progress: bool,
+) -> tuple[list[Point], list[float]]:
+    """Each point visited, and its objective. From one that is not finite, go half way back."""
+    point = last_good = space.start
+    state = optimizer.init(jnp.asarray(point))
+    update = jax.jit(jax.numpy_dtype_promotion("standard")(optimizer.update))  # as Adam needs
+    points, scores = [], []
+    for batch in tqdm(range(1, iterations + 1), disable=not progress, leave=False):
+        value, gradient = evaluate(point, batch)
+        points.append(point)
+        if np.isfinite([value, *gradient]).all():
+            change, state = update(gradient / unit, state, point)
+            last_good, goal = point, point + np.asarray(change)
+        else:
+            value, goal = np.nan, (point + last_good) / 2
+        scores.append(value)
+        point = space.towards(last_good, goal)
+    if not np.isfinite(scores).any():
+        raise ValueError("the objective or its gradient is not finite on some paths")
+    return points, scores
+
+
+def _history(space: SearchSpace, points: list[Point], scores: list[float]) -> xr.Dataset:
+    visited = [space.values(point) for point in points]
+    variables: dict[str, Any] = {"objective": ("iteration", scores)}
+    for key, first in space.first.items():
+        dims = "iteration", *(f"{key}_{axis}" for axis in range(first.ndim))
+        variables[key] = dims, np.array([values[key] for values in visited])
+    return xr.Dataset(variables, {"iteration": np.arange(len(points))})

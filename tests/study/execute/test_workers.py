@@ -1,0 +1,100 @@
+"""Devices and clusters give the numbers of one device."""
+
+import json
+import os
+import signal
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import jaxdpr as jd
+from jaxdpr._xla import devices
+from jaxdpr.study import open_store
+from jaxdpr.study._storage import results
+from tests.study.toy import Constant, Mean, Shrunken, run
+
+
+@pytest.fixture(scope="module")
+def client():
+    distributed = pytest.importorskip("distributed")
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        cluster.get_client() as client,
+    ):
+        yield client
+
+
+def test_a_fresh_process_with_three_devices_resumes_a_store(store, python):
+    script = """if True:
+        import json, sys, threading, jax
+        jax.config.update("jax_num_cpu_devices", 3)
+        from jaxdpr._xla import devices
+        from jaxdpr.study._execute import workers
+        from tests.study.toy import run
+        early = [name for name in ("xarray", "pandas", "zarr", "dask") if name in sys.modules]
+        used, run_chunks, meeting = set(), workers.run_chunks, threading.Barrier(3)
+        def watched(compiled, x64, chunks):
+            meeting.wait()
+            used.update(device.id for device in compiled(*chunks[0])["error"].devices())
+            return run_chunks(compiled, x64, chunks)
+        workers.run_chunks, devices.CORES = watched, 1
+        run(paths=64, chunk_size=16, store=sys.argv[1])
+        print(json.dumps([early, sorted(used)]))
+    """
+    run(chunk_size=16, store=store)
+    assert json.loads(python("-c", script, store).communicate()[0]) == [[], [0, 1, 2]]
+    xr.testing.assert_identical(open_store(store), run(paths=64, chunk_size=16))
+
+
+def test_a_cluster_runs_code_that_its_workers_cannot_import(client, float64):
+    class Halved(Shrunken):
+        def estimate(self, state):
+            return super().estimate(state) / 2
+
+    options = {"method": Halved(), "grid": {"method.strength": [1.0, 2.0]}, "chunk_size": 32}
+    remote = run(executor=client, **options)
+    assert remote["error"].dtype == np.float64
+    xr.testing.assert_identical(remote, run(**options))
+
+
+def test_killing_a_worker_changes_no_number(client, small_writes, monkeypatch):
+    victims, write = [min(client.run(os.getpid).values())], results.InMemory.write
+
+    def kill_after_the_first_result(self, pieces):
+        write(self, pieces)
+        if pieces and victims:
+            os.kill(victims.pop(), signal.SIGKILL)
+
+    monkeypatch.setattr(results.InMemory, "write", kill_after_the_first_result)
+    remote = run(paths=1000, chunk_size=16, executor=client)
+    assert not victims
+    xr.testing.assert_identical(remote, run(paths=1000, chunk_size=16))
+
+
+def test_a_dry_run_foretells_a_study_without_compiling(store, compilations):
+    grid = {"method.every": [4, 6], "problem.sigma": [1.0, 2.0, 3.0]}
+    options = {"steps": 14, "paths": 32, "grid": grid, "chunk_size": 16, "store": store}
+    costs = jd.study.dry_run(Constant(), Shrunken(), **options)
+    assert not compilations
+    assert not store.exists()
+    in_memory = run(method=Shrunken(), **options | {"store": None})
+    run(method=Shrunken(), **options)
+    assert (costs.compilations, costs.chunks) == (len(compilations), 12)
+    assert costs.result_bytes == sum(variable.nbytes for variable in in_memory.values())
+    assert costs.store_bytes == pytest.approx(xr.open_zarr(store).nbytes, rel=0.01)
+    assert "12 of up to 16 paths" in str(costs)
+
+
+def test_chunks_suit_the_device_and_fit_its_memory(monkeypatch):
+    def costs(*hardware, steps=100):
+        monkeypatch.setattr(
+            "jaxdpr.study._execute.workers.find_hardware", lambda: devices.Hardware(*hardware)
+        )
+        return jd.study.dry_run(Constant(), Mean(), steps=steps, paths=2**23)
+
+    assert costs("cpu", 4, 2**34).chunk_size == devices.SHORT_CPU_ROWS
+    assert costs("cpu", 4, 2**34, steps=10**5).chunk_size == devices.CPU_ROWS[1]
+    assert costs("gpu", 4, 2**36).chunk_size == devices.GPU_ROWS
+    assert 2**21 < costs("gpu", 4, 2**24).worker_bytes <= 2**23

@@ -1,0 +1,28 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+from jaxdpr._xla.selection import _merge_exchange, k_smallest
+
+
+@pytest.mark.parametrize("size", range(1, 14))
+def test_the_network_sorts_every_pattern_of_zeros_and_ones(size):
+    wires = np.array(list(itertools.product([0, 1], repeat=size))).T
+    for i, j in _merge_exchange(size):
+        wires[[i, j]] = np.sort(wires[[i, j]], axis=0)
+    assert (np.diff(wires, axis=0) >= 0).all()
+
+
+@pytest.mark.parametrize(("size", "k"), [(5, 1), (5, 9), (40, 20), (53, 52), (130, 70)])
+def test_k_smallest_matches_a_stable_sort(size, k):
+    rng = np.random.default_rng(size)
+    values = rng.standard_normal((size, 300)).astype(np.float32)
+    values[:, :200] = np.round(values[:, :200])  # ties, and zeros of both signs
+    among = rng.random(values.shape) < rng.random(300)
+    rank = np.where(among, values, np.inf).argsort(axis=0, kind="stable").argsort(axis=0)
+    chosen = jax.jit(k_smallest, static_argnums=1)(values, k, among)
+    np.testing.assert_array_equal(chosen, among & (rank < k))
+    own_k = rng.integers(k + 1, size=300, dtype=np.int32)
+    np.testing.assert_array_equal(jax.jit(k_smallest)(values, own_k, among), among & (rank < own_k))

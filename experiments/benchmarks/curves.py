@@ -1,8 +1,8 @@
 """Time DP-R&R studies through `run`. A unit is one step of one path."""
 
 from functools import partial
-from types import ModuleType
 
+import compiled
 import numpy as np
 from harness import Case, main
 
@@ -13,7 +13,6 @@ SIGMA = 40.0
 
 
 def study(
-    baseline: ModuleType | None,
     paths: int = 2_048,
     steps: int = 2_000,
     levels: int = 10,
@@ -29,8 +28,8 @@ def study(
         return jd.run(problem, method, steps=steps, paths=paths)["mse"].values[:, -1]
 
     rivals = {}
-    if baseline and candidates == 10 and paths >= 64:  # its loops allow nothing else
-        rivals["baseline"] = baseline.study(baseline.dprr, paths, truth, SIGMA, steps)
+    if candidates == 10 and paths >= 64:  # its loops allow nothing else
+        rivals["baseline"] = compiled.study(compiled.dprr, paths, truth, SIGMA, steps)
     return Case(paths * steps, final_errors, rivals)
 
 

@@ -2,8 +2,8 @@
 
 import math
 from functools import partial
-from types import ModuleType
 
+import compiled
 import numba
 import numpy as np
 from harness import Case, main, on_every_core
@@ -14,18 +14,6 @@ SLOPE, ROOT, SIGMA, LOW, HIGH = 12.3, 20.21, 1000.0, 6.15, 24.6
 PROBLEM = jd.design.LinearResponse(SLOPE, ROOT, SIGMA)
 KNOWN = jd.design.LaiRobbins(SLOPE, start=0.0)
 ITERATED = jd.design.IteratedLeastSquares((LOW, HIGH), start=(0.0, 100.0))
-
-
-@numba.njit(nogil=True, fastmath=True)
-def known_slope_costs(rng: np.random.Generator, paths: int, steps: int) -> np.ndarray:
-    costs = np.zeros(paths)
-    for path in range(paths):
-        miss, total = -ROOT, 0.0
-        for n in range(1, steps + 1):
-            total += miss * miss
-            miss -= (miss + SIGMA / SLOPE * rng.standard_normal()) / n
-        costs[path] = total
-    return costs
 
 
 @numba.njit(nogil=True, fastmath=True)
@@ -69,23 +57,22 @@ def givens_fits(regressors: np.ndarray, responses: np.ndarray, fits: np.ndarray)
     return fits
 
 
-def study(
-    baseline: ModuleType | None, paths: int = 16_384, steps: int = 10_000, iterated: bool = False
-) -> Case:
-    method, loop = (ITERATED, iterated_costs) if iterated else (KNOWN, known_slope_costs)
+def study(paths: int = 16_384, steps: int = 10_000, iterated: bool = False) -> Case:
+    method = ITERATED if iterated else KNOWN
 
     def final_costs() -> np.ndarray:
         return jd.run(PROBLEM, method, steps=steps, paths=paths)["cost"].values[:, -1]
 
-    rivals = {"numba": partial(on_every_core, loop, paths, steps)}
-    if baseline and not iterated:
+    if iterated:
+        rivals = {"numba": partial(on_every_core, iterated_costs, paths, steps)}
+    else:
         rivals = {
-            "baseline": baseline.study(baseline.lai_robbins, paths, SLOPE, ROOT, SIGMA, steps)
+            "baseline": compiled.study(compiled.lai_robbins, paths, SLOPE, ROOT, SIGMA, steps)
         }
     return Case(paths * steps, final_costs, rivals)
 
 
-def whole_series(baseline: ModuleType | None, rows: int, size: int) -> Case:
+def whole_series(rows: int, size: int) -> Case:
     regressors = np.random.default_rng(0).standard_normal((rows, size))
     responses = regressors.sum(axis=1) + np.random.default_rng(1).standard_normal(rows)
     return Case(

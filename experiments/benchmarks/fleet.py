@@ -1,8 +1,8 @@
 """Time fleet studies through `run`. A unit is one step of one path."""
 
 from functools import partial
-from types import ModuleType
 
+import compiled
 import numpy as np
 from harness import Case, main
 
@@ -18,7 +18,6 @@ RECOMMENDED = jd.curves.recommended(PRIOR)
 
 
 def study(
-    baseline: ModuleType | None,
     method: jd.Method = PUBLISHED,
     paths: int = 256,
     steps: int = 200,
@@ -33,11 +32,8 @@ def study(
     def final_costs() -> np.ndarray:
         return jd.run(problem, method, steps=steps, paths=paths)["opportunity_cost"].values[:, -1]
 
-    rivals = {}
-    if baseline:
-        settings = truth, SIGMA, budget, steps, BASELINE_NODES
-        rivals["baseline"] = baseline.study(baseline.fleet, paths, *settings)
-    return Case(paths * steps, final_costs, rivals)
+    rival = compiled.study(compiled.fleet, paths, truth, SIGMA, budget, steps, BASELINE_NODES)
+    return Case(paths * steps, final_costs, {"baseline": rival})
 
 
 LARGE = {"paths": 64, "steps": 20, "scales": tuple(np.linspace(6, 36, 20)), "levels": 50}

@@ -7,9 +7,6 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
-from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -60,25 +57,18 @@ def race(case: Case, rounds: int) -> dict[str, dict[str, float]]:
     return report
 
 
-def main(cases: Mapping[str, Callable[[ModuleType | None], Case]], rounds: int = 2) -> None:
-    """Each case is built from the baseline module, or from None when there is none."""
+def main(cases: Mapping[str, Callable[[], Case]], rounds: int = 2) -> None:
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; by default all")
-    parser.add_argument("--baseline", type=Path, help="the file of compiled loops to run beside")
     parser.add_argument("--precision", choices=["float32", "float64"], help="by default both")
     parser.add_argument("--rounds", type=int, default=rounds, help="timed calls (%(default)s)")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(cases):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
-    baseline = None
-    if options.baseline:
-        sys.path.append(str(options.baseline.parent))
-        baseline = import_module(options.baseline.stem)
-
     for name in options.cases or cases:
         for precision in [options.precision] if options.precision else ["float32", "float64"]:
             with jax.enable_x64(precision == "float64"):
-                report = race(cases[name](baseline), options.rounds)
+                report = race(cases[name](), options.rounds)
             for rival in list(report)[1:]:
                 speedup = report[rival]["ns_per_unit"] / report["jaxdpr"]["ns_per_unit"]
                 report[rival]["jaxdpr_speedup"] = speedup

@@ -1,8 +1,8 @@
 """Time `isotonic_regression`, checks included, from NumPy arrays. A unit is one point."""
 
 from functools import partial
-from types import ModuleType
 
+import compiled
 import numpy as np
 from harness import Case, main
 from scipy.optimize import isotonic_regression
@@ -10,13 +10,11 @@ from scipy.optimize import isotonic_regression
 import jaxdpr as jd
 
 
-def fits(baseline: ModuleType | None, rows: int, size: int) -> Case:
+def fits(rows: int, size: int) -> Case:
     rng = np.random.default_rng(0)
     y = np.linspace(0, 3, size) + rng.standard_normal((rows, size))
     w = rng.integers(1, 20, (rows, size)).astype(float)
-    rivals = {}
-    if baseline:
-        rivals["baseline"] = partial(baseline.isotonic_batch, y, w)
+    rivals = {"baseline": partial(compiled.isotonic_batch, y, w)}
     if rows <= 1_000:
         rivals["scipy"] = lambda: [
             isotonic_regression(row, weights=weight).x for row, weight in zip(y, w, strict=True)
@@ -24,7 +22,7 @@ def fits(baseline: ModuleType | None, rows: int, size: int) -> Case:
     return Case(y.size, partial(jd.isotonic_regression, y, w), rivals)
 
 
-def tiny_fits(baseline: ModuleType | None) -> Case:
+def tiny_fits() -> Case:
     """One row of ten points a call, so that the time is all overhead."""
     y, w = np.random.default_rng(0).standard_normal((1_000, 10)), np.arange(1.0, 11)
     return Case(

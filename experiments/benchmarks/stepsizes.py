@@ -2,11 +2,11 @@
 
 import math
 from functools import partial
-from types import ModuleType
 
+import compiled
 import numba
 import numpy as np
-from harness import Case, main, on_every_core
+from harness import Case, main
 
 import jaxdpr as jd
 
@@ -24,17 +24,6 @@ def bakf_step(state: tuple, y: float) -> tuple[tuple, float]:
     return (n, level + a * error, bias, square, a * a + (1 - a) ** 2 * variance), a
 
 
-@numba.njit(nogil=True, fastmath=True, error_model="numpy")
-def final_errors(rng: np.random.Generator, paths: int, signal: np.ndarray) -> np.ndarray:
-    errors = np.empty(paths)
-    for path in range(paths):
-        state = (0.0, 0.0, 0.0, 0.0, 0.0)
-        for theta in signal:
-            state, _ = bakf_step(state, theta + rng.standard_normal())
-        errors[path] = (state[1] - signal[-1]) ** 2
-    return errors
-
-
 @numba.njit(parallel=True, error_model="numpy")
 def smooth_rows(series: np.ndarray, estimates: np.ndarray, stepsizes: np.ndarray) -> np.ndarray:
     for row in numba.prange(len(series)):
@@ -47,7 +36,7 @@ def smooth_rows(series: np.ndarray, estimates: np.ndarray, stepsizes: np.ndarray
     return estimates
 
 
-def study(baseline: ModuleType | None, paths: int = 16_384, steps: int = 10_000) -> Case:
+def study(paths: int = 16_384, steps: int = 10_000) -> Case:
     problem = jd.stepsizes.NoisySignal(jd.stepsizes.Concave(10, 50), sigma=1.0)
     signal = 10 * (1 - np.exp(-np.arange(1, steps + 1) / 50))
 
@@ -55,13 +44,11 @@ def study(baseline: ModuleType | None, paths: int = 16_384, steps: int = 10_000)
         result = jd.run(problem, jd.stepsizes.BAKF(), steps=steps, paths=paths)
         return result["squared_error"].values[:, -1]
 
-    rivals = {"numba": partial(on_every_core, final_errors, paths, signal)}
-    if baseline:
-        rivals = {"baseline": baseline.study(baseline.plug_in_bakf, paths, signal, 1.0)}
-    return Case(paths * steps, ours, rivals)
+    rival = compiled.study(compiled.plug_in_bakf, paths, signal, 1.0)
+    return Case(paths * steps, ours, {"baseline": rival})
 
 
-def smoothing(baseline: ModuleType | None, shape: tuple[int, ...]) -> Case:
+def smoothing(shape: tuple[int, ...]) -> Case:
     series = 10 + np.random.default_rng(0).standard_normal(shape)
     rows = np.atleast_2d(series)
     return Case(

@@ -7,22 +7,38 @@ import numpy as np
 import pytest
 from jax import lax
 
+from jaxdpr._xla.compiler import PLAIN
 from jaxdpr._xla.kernels import fuse_loop
 
+ROUNDS = 200
 
-def halve_and_add(rate, unused, start, after=lambda x: x):
+
+def halve_and_add(rate, unused, start, after=lambda x: x, rounds=5):
     def body(_, carry):
         return after(carry[0] * rate + 1), carry[1] + unused
 
-    return fuse_loop(lambda: lax.fori_loop(0, 5, body, (start, unused))[0])
+    return fuse_loop(lambda: lax.fori_loop(0, rounds, body, (start, unused))[0])
 
 
-@pytest.mark.parametrize(("after", "fused"), [(jnp.abs, True), (jnp.sort, False)])
-def test_only_plain_loops_are_fused_and_unused_inputs_do_no_harm(after, fused):
-    function = jax.jit(lambda *inputs: halve_and_add(*inputs, after))
-    inputs = 0.5, jnp.ones(300), jnp.arange(300.0)
-    np.testing.assert_allclose(function(*inputs), np.arange(300) / 32 + 31 / 16)
-    assert ("xla_cpu_small_call" in function.lower(*inputs).as_text()) == fused
+def dispatches(function, folder, *inputs):
+    """How many compiled operations one call sets off, as the profiler counts them."""
+    jax.block_until_ready(function(*inputs))
+    with jax.profiler.trace(folder):
+        jax.block_until_ready(function(*inputs))
+    (file,) = folder.rglob("*.xplane.pb")
+    lines = [
+        x for plane in jax.profiler.ProfileData.from_file(str(file)).planes for x in plane.lines
+    ]
+    return sum("hlo_op" in dict(event.stats) for line in lines for event in line.events)
+
+
+@pytest.mark.parametrize(("after", "fused"), [(jnp.abs, not PLAIN), (jnp.sort, False)])
+def test_a_fusable_loop_runs_as_one_kernel_and_unused_inputs_do_no_harm(after, fused, tmp_path):
+    function = jax.jit(lambda *inputs: halve_and_add(*inputs, after, ROUNDS))
+    inputs = jax.device_put((0.5, np.ones(3000), np.arange(3000.0)), jax.devices("cpu")[0])
+    np.testing.assert_allclose(function(*inputs), 2)
+    count = dispatches(function, tmp_path, *inputs)
+    assert 0 < count < ROUNDS / 10 if fused else count >= ROUNDS
 
 
 def test_a_fused_loop_can_be_differentiated_and_batched():

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxdpr._xla.selection import _merge_exchange, k_smallest
+from jaxdpr._xla.selection import _merge_exchange, k_smallest, last_argmax, marked_slots, top_slots
 
 
 @pytest.mark.parametrize("size", range(1, 14))
@@ -26,3 +26,18 @@ def test_k_smallest_matches_a_stable_sort(size, k):
     np.testing.assert_array_equal(chosen, among & (rank < k))
     own_k = rng.integers(k + 1, size=300, dtype=np.int32)
     np.testing.assert_array_equal(jax.jit(k_smallest)(values, own_k, among), among & (rank < own_k))
+
+
+@pytest.mark.parametrize("size", [9, 130])
+def test_slots_are_picked_as_numpy_would(size):
+    rng = np.random.default_rng(size)
+    values = rng.integers(4, size=(50, size)).astype(np.float32)
+    among = rng.permuted(np.tile(np.arange(size) < 5, (50, 1)), axis=1)
+
+    def pick(values, among):
+        return top_slots(values, many=3), marked_slots(among, 4), last_argmax(values, among)
+
+    top, marked, last = jax.jit(jax.vmap(pick))(values, among)
+    np.testing.assert_array_equal(top, np.argsort(-values, kind="stable")[:, :3])
+    np.testing.assert_array_equal(marked, np.argsort(~among, kind="stable")[:, :4])
+    np.testing.assert_array_equal(last, size - 1 - np.where(among, values, -1)[:, ::-1].argmax(1))

@@ -1,4 +1,4 @@
-"""What the measurements of one curve say. With Gaussian noise, counts and means say it all."""
+"""The counts and means of one curve's measurements, which suffice under Gaussian noise."""
 
 import functools
 from typing import Self
@@ -15,7 +15,14 @@ from jaxdpr.isotonic import isotonic_regression
 
 
 class Belief(eqx.Module):
-    """Counts w(x) and means ȳ(x) at each level. An unmeasured level has mean zero."""
+    """The data on one curve, as a count and a mean at each level.
+
+    Start from `Belief.empty(levels)`, and add each measurement with `update`.
+
+    Attributes:
+        count: w(x), the number of measurements of level x.
+        mean: ȳ(x), their mean. It is zero at a level that has not been measured.
+    """
 
     count: Int[Array, " level"]
     mean: Float[Array, " level"]
@@ -36,7 +43,7 @@ class Belief(eqx.Module):
         return (self.count > 0).astype(self.mean.dtype)
 
     def update(self, level: ArrayLike, y: ArrayLike) -> "Belief":
-        """Take in the measurement y of a level, counted from zero."""
+        """The belief after the measurement y of `level`, which is counted from zero."""
         if not checks.is_traced(level):
             checks.integer("level", np.asarray(level).item(), least=0, most=len(self.count) - 1)
         here = jnp.arange(len(self.count), dtype=jnp.int32) == jnp.asarray(level, jnp.int32)

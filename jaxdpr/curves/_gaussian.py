@@ -1,6 +1,6 @@
 """A normal posterior over curves, for which the knowledge gradient has a closed form.
 
-This is the knowledge gradient for correlated normal beliefs of Frazier, Powell and Dayanik.
+This is the knowledge gradient for correlated normal beliefs (Frazier, Powell and Dayanik 2009).
 """
 
 import math
@@ -25,7 +25,14 @@ FAR = 20.0  # standard deviations at which the normal density has vanished
 
 
 class Gaussian(Posterior):
-    """A normal distribution for each region's curve."""
+    """A multivariate normal posterior for each region's curve. Regions are independent.
+
+    Its `values` are the exact knowledge gradient (Frazier, Powell and Dayanik 2009).
+
+    Attributes:
+        mean: The mean at each level.
+        covariance: The covariance between the levels of each region.
+    """
 
     mean: Curves
     covariance: Float[Array, "*region level level"]
@@ -48,9 +55,10 @@ class Gaussian(Posterior):
         return self.mean + std * noise.T
 
     def awaiting(self, place: ArrayLike, sigma: ArrayLike) -> Self:
-        """The uncertainty left by a measurement whose result is not in yet, for filling a batch.
+        """The posterior while a measurement of `place` is pending, for choosing a batch.
 
-        `place` counts through the levels of each region in turn.
+        The covariance shrinks as it will once the result is in, and the mean stays. Level m of
+        region r is place r · levels + m.
         """
         levels = self.mean.shape[-1]
         region, level = jnp.divmod(place, levels)

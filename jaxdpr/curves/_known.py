@@ -9,9 +9,13 @@ from jaxdpr.curves._decisions.objectives import Objective
 
 
 class Known(eqx.Module):
-    """The number of levels, the direction, the noise, and how many measurements there will be.
+    """What a curve method is told about its problem before it measures.
 
     Attributes:
+        levels: The number of levels of each curve.
+        increasing: Whether the curves rise or fall.
+        sigma: The standard deviation of a measurement.
+        steps: The number of measurements that will be made.
         regions: The number of curves in a fleet; None for one curve.
         objective: What the measurements are for, if the problem says.
     """
@@ -29,5 +33,5 @@ class Known(eqx.Module):
 
     @property
     def places(self) -> int:
-        """How many things can be measured. Level m of region r is place r · levels + m."""
+        """The number of places. Level m of region r is place r · levels + m."""
         return math.prod(self.shape)

@@ -1,4 +1,4 @@
-"""What all curve methods share, and the two that need nothing more than the belief."""
+"""The base class of curve methods, and the two that need no prior: `Isotonic` and `RawMeans`."""
 
 import abc
 import dataclasses
@@ -18,11 +18,17 @@ from jaxdpr.curves._policies.policy import Knowledge, Policy, RoundRobin
 from jaxdpr.curves._posterior import Posterior
 from jaxdpr.curves._regions import in_each_region, in_measured_region, start_each_region
 
-UNMEASURED_WEIGHT = 1e-6  # a level with no data is uncertain by a thousand σ
+UNMEASURED_WEIGHT = 1e-6  # gives an unmeasured level a standard error of 1,000σ
 
 
 class CurveState(eqx.Module):
-    """The state of a curve method. Only DP, DP-R and DP-R&R have a `pool`."""
+    """The state of a curve method. Subclass it to keep more.
+
+    Attributes:
+        known: What the method assumes about the problem.
+        belief: The counts and means so far.
+        pool: The pool of DP, DP-R or DP-R&R; None for other methods.
+    """
 
     known: Known
     belief: Belief
@@ -30,13 +36,13 @@ class CurveState(eqx.Module):
 
 
 class CurveMethod(Method):
-    """A belief about a curve, and a policy that says where to measure.
+    """The base class of curve methods, which keeps a `Belief` and asks a policy where to measure.
 
-    Transitions are written for one curve; `start_each_region`, `in_measured_region` and
-    `in_each_region` lift them to a fleet.
+    A subclass must write `estimate`. Write each transition for one curve, and extend it to a fleet
+    with the decorators `start_each_region`, `in_measured_region` and `in_each_region`.
 
     Attributes:
-        policy: Chooses each level.
+        policy: Chooses the place of each measurement.
         sigma: The noise that the method assumes; by default, the problem's.
     """
 
@@ -54,7 +60,7 @@ class CurveMethod(Method):
         self.policy.check(self.assume(known))
 
     def assume(self, known: Known) -> Known:
-        """What the method works from: what is known, with its own overrides."""
+        """`known`, with the method's own settings in place of the problem's where it has any."""
         return known if self.sigma is None else dataclasses.replace(known, sigma=self.sigma)
 
     @start_each_region
@@ -103,7 +109,11 @@ class _FromMeans(CurveMethod):
 
 
 class Isotonic(_FromMeans):
-    """The isotonic regression of the means."""
+    """The method that estimates each curve by the isotonic regression of its means.
+
+    Each level is weighted by its count. In a fleet, a region that has not been measured is taken to
+    be flat, at the mean of all measurements.
+    """
 
     @in_each_region
     def _curve(self, state: CurveState) -> Float[Array, " level"]:
@@ -111,7 +121,11 @@ class Isotonic(_FromMeans):
 
 
 class RawMeans(_FromMeans):
-    """Each level's own mean. A level not yet measured gets the mean of all measurements."""
+    """The method that estimates each level by its own mean, ignoring monotonicity.
+
+    A level that has not been measured gets the mean of all measurements of its curve or, if there
+    are none, of its fleet.
+    """
 
     @in_each_region
     def _curve(self, state: CurveState) -> Float[Array, " level"]:

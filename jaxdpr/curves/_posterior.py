@@ -25,7 +25,7 @@ class Posterior(eqx.Module):
 
     @abc.abstractmethod
     def draw(self, key: PRNGKeyArray) -> Curves:
-        """A plausible curve for each region."""
+        """One random curve for each region, drawn from the posterior."""
 
     def values(self, objective: Objective, sigma: ArrayLike, increasing: bool = False) -> Curves:
         """The knowledge gradient ν of one more measurement, with noise σ, of each level."""
@@ -34,7 +34,7 @@ class Posterior(eqx.Module):
         return self._information(sigma)
 
     def leading_values(self, objective: Objective, sigma: ArrayLike, increasing: bool) -> Curves:
-        """`values` for choosing the largest: those that are out of the running may be zero."""
+        """Like `values`, but a place that cannot have the largest value may be given zero."""
         return self.values(objective, sigma, increasing)
 
     @abc.abstractmethod
@@ -48,9 +48,10 @@ class Posterior(eqx.Module):
     def _against_best(
         self, decision: Decision, moves: Float[Array, "move *region level"], increasing: bool
     ) -> tuple[Curves, Float[Array, "move *region level"]]:
-        """How much more each level costs than today's best, and how much each move saves on that.
+        """Compare each level with the one that now looks best.
 
-        A level that no decision can take is made a copy of the best, so that it never gains.
+        Returns how much more each level costs than the best, and by how much each of `moves` would
+        cut that excess. Both are zero at a level that no decision can take, so it never gains.
         """
         totals, changes = (
             decision.totals(self.mean, increasing),

@@ -14,7 +14,14 @@ from jaxdpr.curves._known import Known
 
 
 class SortedUniform(eqx.Module):
-    """`size` curves a path, each made of sorted draws from uniform(low, high)."""
+    """A prior of random monotone curves, drawn afresh for each path.
+
+    Each curve is one uniform draw for each level, sorted in the direction of the problem.
+
+    Attributes:
+        low, high: The range of the uniform draws.
+        size: The number of curves.
+    """
 
     low: float = eqx.field(converter=checks.real)
     high: float = eqx.field(converter=checks.real)
@@ -49,7 +56,7 @@ def draw(prior: Prior, key: PRNGKeyArray, known: Known) -> Float[Array, "size le
 
 
 def size_of(prior: Prior) -> int:
-    """The number of curves, after checking what can be checked without a problem."""
+    """The number of curves in a prior. Also makes the checks that need no problem."""
     if isinstance(prior, SortedUniform):
         return prior.size
     if not callable(prior):

@@ -21,7 +21,7 @@ Sampler = Callable[[PRNGKeyArray, tuple[int, ...]], Array]
 
 
 class _Curves(Problem):
-    """What one curve and a fleet share."""
+    """The base class of `NoisyCurve` and `Fleet`."""
 
     truth: Truth = eqx.field(converter=checks.real)
     sigma: float = eqx.field(converter=checks.real)
@@ -91,7 +91,9 @@ class _Curves(Problem):
 
 
 class NoisyCurve(_Curves):
-    """Measuring level x gives μ(x) + σε. Records "mse", the mean of (estimate − μ)² over levels.
+    """The problem of learning one monotone curve μ, where measuring level x gives μ(x) + σε.
+
+    It records "mse", the mean of (estimate − μ)² over the levels.
 
     Attributes:
         truth: The curve μ, or a function from a key to one, which is drawn per path.
@@ -115,7 +117,10 @@ class NoisyCurve(_Curves):
 
 
 class Fleet(_Curves):
-    """Regions with a cost curve each share a budget. Level m, from zero, takes m + 1 units.
+    """The problem of sharing a budget between regions, each with an unknown cost curve.
+
+    A measurement of one place gives its cost plus σε. Level m, counted from zero, takes m + 1 units
+    of the budget.
 
     Records "mse" and "opportunity_cost": the true cost of the allocation that looks best, minus
     the true optimum.

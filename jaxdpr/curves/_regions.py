@@ -1,6 +1,6 @@
-"""Decorators that lift a method's transitions from one curve to a fleet.
+"""Decorators that extend a method's transitions from one curve to a fleet.
 
-In a fleet, each array of the state but `known` gains the region as its first axis. A transition
+In a fleet, each array of the state except `known` gains the region as its first axis. A transition
 that is written for one curve never sees that axis.
 """
 
@@ -27,7 +27,7 @@ def _one_curve(known: Known) -> Known:
 
 
 def start_each_region(init: Transition) -> Transition:
-    """Lift `init(key, known)`: every region starts from a key of its own."""
+    """Decorate a one-curve `init` so that, in a fleet, it runs for each region with its own key."""
 
     @functools.wraps(init)
     def lifted(self: Any, key: PRNGKeyArray, known: Known) -> Any:
@@ -45,7 +45,11 @@ def start_each_region(init: Transition) -> Transition:
 
 
 def in_measured_region(tell: Transition) -> Transition:
-    """Lift `tell`: only the measured region is told, and n counts its own measurements."""
+    """Decorate a one-curve `tell` so that, in a fleet, it updates only the measured region.
+
+    The decorated function is given a level as its action, and an n that counts the measurements of
+    that region alone.
+    """
 
     @functools.wraps(tell)
     def lifted(self: Any, key: PRNGKeyArray, state: Any, action: Array, y: Array, n: Array) -> Any:
@@ -61,7 +65,10 @@ def in_measured_region(tell: Transition) -> Transition:
 
 
 def in_each_region(read: Transition) -> Transition:
-    """Lift a function of the state, such as `estimate`: its results are stacked by region."""
+    """Decorate a one-curve function of the state, such as `estimate`, to run for each region.
+
+    In a fleet, the results are stacked along a new first axis.
+    """
 
     @functools.wraps(read)
     def lifted(self: Any, state: Any) -> Any:

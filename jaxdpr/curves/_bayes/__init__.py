@@ -1,1 +1,1 @@
-"""Our own method, `recommended`, and the models of a curve that it averages."""
+"""The library's own method, `recommended`, and the models of a curve that it averages."""

@@ -1,4 +1,4 @@
-"""Our own method: the mixture of `smooth_posterior`, measured by its exact knowledge gradient."""
+"""`Smooth`, the method built on `smooth_posterior`, and `recommended`, its best settings."""
 
 import dataclasses
 from typing import Any
@@ -29,10 +29,12 @@ class SmoothState(CurveState):
 class Smooth(CurveMethod):
     """A Bayesian method that learns from the data how smooth each curve is.
 
-    Its posterior is `smooth_posterior`, and its estimate is the monotone curve nearest to that.
+    Its posterior is `smooth_posterior`, and its estimate is `monotone_estimate` of that posterior.
+    It also takes the `policy` and `sigma` of every `CurveMethod`.
 
     Attributes:
-        prior: As for `DP`. Only its least and greatest values are used, to set the scale.
+        prior: Any prior that `DP` takes. Only its least and greatest values are used, as the range
+            that the curves are expected to span.
     """
 
     prior: priors.Prior = eqx.field(converter=checks.real)
@@ -91,7 +93,7 @@ def _rebuilt(state: CurveState, bounds: Float[Array, "2"]) -> SmoothState:
 def recommended(
     prior: priors.Prior, *, objective: Objective | None = None, sigma: float | None = None
 ) -> Smooth:
-    """The best method that we know, for one curve or a fleet: `Smooth` with the knowledge gradient.
+    """The recommended method for one curve or a fleet: `Smooth` with the knowledge gradient.
 
     Args:
         prior: Sets the range that the curves are expected to span.

@@ -22,11 +22,11 @@ from jaxdpr.curves._decisions.objectives import Curves
 from jaxdpr.curves._gaussian import Gaussian
 from jaxdpr.isotonic import isotonic_regression
 
-# Standard deviations, as fractions of the prior's range: of the height and the slope of a line, and
-# of the (bend, roughness) that each texture adds to it.
+# Standard deviations, as fractions of the prior's range. HEIGHT and SLOPE are those of a straight
+# line. Each texture adds a smooth bend and a roughness to that line, of the two sizes given.
 HEIGHT, SLOPE = 0.3, 0.4
 TEXTURES = ((0.05, 0.02), (0.2, 0.05), (0.2, 0.17), (1.0, 1.5))
-JUMPS = (2.0, 5.0, 15.0)  # how many a staircase expects
+JUMPS = (2.0, 5.0, 15.0)  # the expected number of jumps in each staircase
 BEND_LENGTH = 0.5
 SHORTEST_GAP = 1e-9
 WARP = 8.0  # the logarithmic axis stretches the first levels 1 + WARP times as much as the last
@@ -79,7 +79,7 @@ def _check_data(weight: Any, mean: Any, positions: Any) -> None:
 def _posterior(
     weight: Array, change: Array, sigma: Array, origin: Array, unit: Array, distance: Array
 ) -> Gaussian:
-    """Works on a curve that rises from zero to one, so that no scale or direction matters."""
+    """The posterior, fitted on data rescaled to rise from 0 to 1 and then scaled back."""
     positions = distance / jnp.where(distance[-1] > 0, distance[-1], 1)
     data = Message(jnp.where(weight > 0, change / unit, 0), weight * (unit / sigma) ** 2)
     mean, covariance = _average(*_processes(positions), jnp.diff(positions), data)
@@ -89,7 +89,11 @@ def _posterior(
 def _processes(
     even: Float[Array, " level"],
 ) -> tuple[Float[Array, "level process"], Float[Array, "level level process"]]:
-    """A line, a Matérn bend and a Brownian roughness, along an even axis or a logarithmic one."""
+    """The prior means and covariances of the Gaussian processes.
+
+    Each is the sum of a line, a Matérn bend and a Brownian roughness, along an axis that is either
+    evenly or logarithmically spaced.
+    """
     axes = jnp.stack([even, jnp.log1p(WARP * even) / float(np.log1p(WARP))], 1)
     t = jnp.repeat(axes, len(TEXTURES), 1)
     bend, roughness = jnp.array(TEXTURES * 2).T[:, None, None]
@@ -116,7 +120,7 @@ def _fit_processes(means: Array, covariances: Array, data: Message) -> ModelFits
 
 
 def _fit_staircases(gaps: Float[Array, "rise ..."], data: Message) -> ModelFits:
-    """Jumps arrive at random, and are sized to climb about the whole range."""
+    """Fit staircases whose jumps come at random and together climb about the whole range."""
     gaps = jnp.maximum(gaps, SHORTEST_GAP)
     chance = jnp.stack([-jnp.expm1(-jumps * gaps) for jumps in JUMPS], 1)
     ones = jnp.ones((len(JUMPS), *gaps.shape[1:]))
@@ -142,7 +146,11 @@ def _average(
 
 
 def monotone_estimate(posterior: Gaussian, increasing: bool) -> Curves:
-    """The monotone curve nearest to the posterior mean, weighing each level by its precision."""
+    """The monotone curve nearest to the posterior mean.
+
+    It is the isotonic regression of that mean, with weight 1/variance at each level. The curve
+    never falls if `increasing` is true, and otherwise never rises.
+    """
     variance = jnp.maximum(posterior.variance, jnp.finfo(posterior.mean.dtype).tiny)
     return isotonic_regression(
         posterior.mean, variance.min(-1, keepdims=True) / variance, increasing
@@ -152,7 +160,11 @@ def monotone_estimate(posterior: Gaussian, increasing: bool) -> Curves:
 def monotone_interval(
     posterior: Gaussian, increasing: bool, level: float = 0.95
 ) -> tuple[Curves, Curves]:
-    """Pointwise intervals (low, high). Both ends are monotone, and they hold the estimate."""
+    """Pointwise intervals (low, high) around `monotone_estimate`, with monotone ends.
+
+    Each starts as the normal interval for the probability `level`, centred on the estimate. It is
+    then narrowed by the bounds that the rest of the curve implies.
+    """
     checks.within("level", level, 0, 1, "()")
     estimate, margin = (
         monotone_estimate(posterior, increasing),

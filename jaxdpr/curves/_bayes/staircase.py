@@ -20,9 +20,9 @@ from jaxdpr._xla.reductions import total
 from jaxdpr._xla.selection import slots
 
 SWEEPS = 4
-WIDEST_SITE = 4.0  # times the variance of a jump; a posterior with two modes would ask for more
-STRONGEST_PULL = 10.0  # standard deviations of a site; more is rounding, magnified by precise data
-DEEPEST_TAIL = -8.0  # beyond this a jump has no chance beside a flat stretch
+WIDEST_SITE = 4.0  # the cap on a site's variance, in variances of a jump; two modes could exceed it
+STRONGEST_PULL = 10.0  # caps a site's shift, in its standard deviations; more is rounding error
+DEEPEST_TAIL = -8.0  # below this z-score a jump is negligible beside a flat stretch
 
 
 class Moments(NamedTuple):
@@ -50,7 +50,7 @@ class ModelFits(NamedTuple):
 def fit_staircases(
     start: Moments, data: Message, chance: Float[Array, "rise ..."], size: Float[Array, "rise ..."]
 ) -> ModelFits:
-    """Sweep through the sites a few times, then smooth the walk that they make.
+    """Fit the staircases: refine the sites in a few sweeps, then smooth the resulting walk.
 
     Args:
         start: The prior of the first level.
@@ -84,7 +84,7 @@ def fit_staircases(
         return lax.scan(forward, bottom, (sites, later, ahead, chance, size))[1]
 
     mean = chance * size * math.sqrt(2 / math.pi)
-    # The last sweep moves nothing: it scores the sites as they stand.
+    # The last sweep leaves the sites unchanged, and only computes their evidence.
     prior, last = Moments(mean, chance * size**2 - mean**2), jnp.arange(SWEEPS + 1) == SWEEPS
     sites, sweeps = lax.scan(sweep, prior, last)
     levels, evidence = jax.tree.map(lambda x: x[-1], sweeps)
@@ -121,7 +121,7 @@ def _combine(one: Message, other: Message) -> Message:
 
 
 def _widen(message: Message, term: Moments) -> Message:
-    """From a message about a sum, the message about what is left without one of its terms."""
+    """Turn a message about a sum into a message about the sum minus `term`."""
     precision = message.precision / (1 + message.precision * term.variance)
     return Message(message.mean - term.mean, precision)
 
@@ -141,13 +141,14 @@ def _update(prior: Moments, message: Message) -> Moments:
 
 
 def log_evidence(prior: Moments, message: Message) -> Array:
+    """The log of the message's likelihood, averaged over the prior."""
     inflation = 1 + message.precision * prior.variance
     miss = message.precision / inflation * (message.mean - prior.mean) ** 2
     return -0.5 * (jnp.log(inflation) + miss)
 
 
 def _tilt(cavity: Message, chance: Array, size: Array) -> tuple[Moments, Array]:
-    """The posterior moments of a rise, flat or half-normal, and the log evidence."""
+    """The posterior moments of a rise that is zero or half-normal, and the log evidence."""
     whole = Moments(jnp.zeros_like(size), size**2)
     free = _update(whole, cavity)
     std = jnp.sqrt(free.variance)
@@ -180,7 +181,10 @@ def _weigh(flat: Array, jump: Array) -> tuple[Array, Array]:
 
 
 def _divide(posterior: Moments, cavity: Message, widest: Array) -> Moments:
-    """The site that turns the cavity into this posterior, in mean if not in variance."""
+    """The site whose product with the cavity has the moments of `posterior`.
+
+    The site's variance is capped at `widest`, and then only the mean is matched.
+    """
     unexplained = 1 - cavity.precision * posterior.variance
     variance = jnp.where(
         posterior.variance < widest * unexplained, posterior.variance / unexplained, widest

@@ -1,1 +1,1 @@
-"""What the curves are learnt for: objectives, and the sharing of a budget."""
+"""The decisions that curves are learnt for: objectives, and the sharing of a budget."""

@@ -20,7 +20,10 @@ LARGEST_TABLE = 10**7  # regions × spare units
 
 
 class BudgetInGap(ValueError):
-    """The levels add up to `below`, and to more than the budget, but to nothing between."""
+    """The budget is within range, but no choice of levels adds up to it exactly.
+
+    `below` is the largest total under the budget that can be met.
+    """
 
     def __init__(self, message: str, below: int = 0) -> None:
         super().__init__(message)
@@ -28,14 +31,15 @@ class BudgetInGap(ValueError):
 
 
 class Menu(NamedTuple):
-    """What is left to decide once each region has the fewest units that it may get.
+    """The choices that remain once each region has been given its minimum.
 
-    The `spare` units are counted in the largest unit that divides every step between levels.
+    `spare` is the rest of the budget. It is counted in multiples of the greatest common divisor of
+    the gaps between levels, which keeps the tables small.
     """
 
     spare: int
     extra: tuple[tuple[int, ...], ...]
-    """The spare units that each level takes; more than there are, if it is not allowed."""
+    """The spare units that each place takes. A place that is not allowed takes `spare + 1`."""
     has_choice: bool
 
 
@@ -43,7 +47,7 @@ class Menu(NamedTuple):
 def make_menu(
     budget: int, units: tuple[tuple[int, ...], ...], limits: tuple[tuple[int, int], ...], width: int
 ) -> Menu:
-    """Raise unless the budget can be met by one of each region's `units`, within its `limits`."""
+    """Build the `Menu`, or raise if no choice of `units` within `limits` meets the budget."""
     allowed = [
         [u for u in row if low <= u <= high] for row, (low, high) in zip(units, limits, strict=True)
     ]
@@ -78,7 +82,7 @@ def make_menu(
 
 
 def _count_ways(extras: Sequence[Sequence[int]], spare: int) -> np.ndarray:
-    """For each total up to `spare`, whether it can be spent in no way, one way, or two and more."""
+    """The number of ways to spend each total up to `spare`. Counts of 2 or more mean "several"."""
     ways = np.eye(1, spare + 1, dtype=int)[0]
     for row in extras:
         before, ways = np.minimum(ways, 2), np.zeros_like(ways)
@@ -103,7 +107,11 @@ def cheapest_levels(costs: Float[Array, "region level"], menu: Menu) -> Int[Arra
 
 @functools.partial(jax.jit, static_argnums=1)
 def least_totals(costs: Float[Array, "region level"], menu: Menu) -> Float[Array, "region level"]:
-    """costs_r(x) + rest_r(x), up to a constant: infinite where no allocation has x_r = x."""
+    """The least total cost if region r is given level x, up to a constant.
+
+    This is costs_r(x) + rest_r(x), where rest_r(x) is the least that the other regions cost with
+    the remaining budget. It is infinite where no allocation gives level x to region r.
+    """
     return _least_totals(_relative(costs, menu), menu=menu)
 
 
@@ -112,7 +120,7 @@ def _extra(menu: Menu) -> Int[Array, "region level"]:
 
 
 def _relative(costs: Array, menu: Menu) -> Array:
-    """Costs above each region's least, so that sums over regions keep their digits."""
+    """Each cost minus its region's least, so that sums over regions lose less to rounding."""
     costs = jnp.where(_extra(menu) <= menu.spare, costs, jnp.inf)
     return costs - costs.min(1, keepdims=True)
 

@@ -1,4 +1,4 @@
-"""What the measurements are for: a decision to be made with the curves, or knowledge itself."""
+"""Objectives, which say what the measurements are for: a decision, or the curves themselves."""
 
 import abc
 from typing import Any
@@ -18,25 +18,30 @@ Curves = Float[Array, "*region level"]
 
 
 class Objective(eqx.Module):
-    """Either a `Decision`, or `Entropy`."""
+    """What a policy measures for: either a `Decision`, or `Entropy`."""
 
     def check(self, shape: tuple[int, ...]) -> None:
         """Raise if the objective does not suit curves of this shape."""
 
 
 class Entropy(Objective):
-    """Learn the curves themselves: a measurement is worth the fall in entropy that it brings."""
+    """The objective of learning the curves themselves, with no decision in view.
+
+    A measurement is worth the expected fall in the entropy of the posterior.
+    """
 
 
 class Decision(Objective):
     """The choice of a level in each region, at a cost that is affine in the curves.
 
     A falling curve is read as a cost, and a rising one as a benefit, which is a negative cost.
+
+    Subclass it and write `costs`. `Price`, `Target` and `FleetCost` are the built-in decisions.
     """
 
     @abc.abstractmethod
     def costs(self, curves: Curves, increasing: bool) -> Curves:
-        """What choosing each level costs, for any leading axes."""
+        """The cost of choosing each level. `curves` may have any leading axes."""
 
     def check_open(self, shape: tuple[int, ...]) -> None:
         """Raise if no measurement could change the decision, which makes ν zero everywhere."""
@@ -48,7 +53,7 @@ class Decision(Objective):
         return self.costs(curves, increasing).argmin(-1)
 
     def totals(self, curves: Curves, increasing: bool) -> Curves:
-        """The least total cost with each level chosen, up to a constant for each region."""
+        """The least total cost if each level is chosen, up to a constant for each region."""
         return self.costs(curves, increasing)
 
     def cost(self, curves: Curves, levels: Int[Array, "*region"], increasing: bool) -> Array:
@@ -78,7 +83,7 @@ def _as_cost(curves: Curves, increasing: bool) -> Curves:
 
 
 class Price(Decision):
-    """Choose the level x that minimises cost(x) + price · units(x).
+    """The decision to choose the level x that minimises cost(x) + price · units(x).
 
     Attributes:
         price: What one unit costs, in the units of y.
@@ -112,7 +117,7 @@ class Price(Decision):
 
 
 class Target(Decision):
-    """Choose the least level at which the curve reaches `value`, or the last if it never does.
+    """The decision to choose the first level that reaches `value`, or the last if none does.
 
     Choosing x costs Σ_{j<x} (f(j) − value) on a rising curve. So a wrong choice loses the sum of
     |f(j) − value| over the levels that it puts on the wrong side of the target.
@@ -136,7 +141,7 @@ def hashable(value: Any) -> Any:
 
 
 class FleetCost(Decision):
-    """Choose a level in each region, with `budget` units in all, to minimise Σ cost_r(x_r).
+    """The decision to share `budget` units between the regions at the least cost Σ cost_r(x_r).
 
     Attributes:
         budget: The units to share out. All of them are used.

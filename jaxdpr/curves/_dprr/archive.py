@@ -1,9 +1,10 @@
-"""A pool that keeps every curve, and costs little more than a small one.
+"""`ArchivedPool`: a pool that keeps every curve, but reads only a few of them at most steps.
 
-Resampling only ever looks at the candidates and at the curves nearest to ȳ. So a small `Pool`,
-the front, holds those, and the archive behind it keeps a lower bound on the distance of every
-other curve. While the bounds show that the front holds the whole shortlist, resampling the front
-is resampling the pool. When they do not, a few times in a thousand steps, the front is rebuilt.
+Resampling needs only the candidates and the curves nearest to ȳ. Those are copied into a small
+`Pool`, called the front. For every other curve, the archive keeps a lower bound on its distance to
+ȳ. As long as the bounds prove that the whole shortlist is in the front, resampling the front gives
+the same result as resampling the pool. Otherwise the front is rebuilt, which happens a few times in
+a thousand steps.
 """
 
 import dataclasses
@@ -23,29 +24,30 @@ from jaxdpr._xla.selection import k_smallest, marked_slots
 from jaxdpr.curves._dprr.pool import Centre, Pool, Scores, squared_distance
 
 PAGE_WIDTH = 256
-MOST_PAGES = 6  # each is compiled on its own, so beyond this they widen
+MOST_PAGES = 6  # each page adds code to compile, so a larger pool gets wider pages
 
 Carry = TypeVar("Carry")
 
 
 class ArchivedPool(eqx.Module):
-    """Every curve of the pool, oldest first, with the candidates and their rivals in `front`.
+    """Every curve of the pool, oldest first, with the candidates and nearest curves in `front`.
 
-    The columns are cut into pages, so that those which no path has reached yet cost nothing.
+    Each curve is a column. The columns are cut into pages, and pages that no path has started to
+    fill are skipped.
     """
 
     pages: list[Float[Array, "level column"]]
     size: Int[Array, ""]
     front: Pool
-    """Its serial numbers are columns here, counting through the pages."""
+    """The serial number of a curve in the front is its column, counted across the pages."""
     bounds: list[Float[Array, " column"]]
-    """At most the distance to ȳ; infinite for the curves of the front, and for empty columns."""
+    """Lower bounds on the distance to ȳ. Infinite for curves in the front, and empty columns."""
 
     @classmethod
     def of(
         cls, curves: Float[Array, "curve level"], num_candidates: int, capacity: int, front: int
     ) -> Self:
-        """Start before any measurement, when all distances are zero and the oldest are nearest."""
+        """The pool before any measurement. All distances tie, so the oldest form the front."""
         growth = capacity - len(curves)
         pages = min(max(1, round(growth / PAGE_WIDTH)), MOST_PAGES)
         whole = Pool.of(curves, num_candidates, 32 * pages * math.ceil(capacity / (32 * pages)))
@@ -78,7 +80,7 @@ class ArchivedPool(eqx.Module):
         return least
 
     def _put(self, pages: list[Array], column: Array, value: Array) -> list[Array]:
-        """Write one column, or none if it is negative."""
+        """Write `value` into a column. A negative `column` writes nothing."""
         page, offset = jnp.divmod(column, self._width)
         return [
             each.at[..., jnp.where(page == i, offset, self._width)].set(value, mode="drop")
@@ -94,7 +96,7 @@ class ArchivedPool(eqx.Module):
         return self._least(gaps)
 
     def add(self, curve: Float[Array, " level"], wanted: Bool[Array, ""], centre: Centre) -> Self:
-        """The new curve joins the front, whose farthest curve may step back into the archive."""
+        """Add the curve to the archive and the front. A full front drops its farthest curve."""
         distance = squared_distance(self.front.curves, *centre)
         vacancy = jnp.where(wanted, self.front.vacancy(distance), self.front.capacity)
         leaving = jnp.where(vacancy < self.front.size, self.front.serial[vacancy], -1)
@@ -106,7 +108,7 @@ class ArchivedPool(eqx.Module):
         )
 
     def follow(self, level: ArrayLike, before: Centre, after: Centre) -> Self:
-        """Each bound trades the old term of this level for the new one."""
+        """Update each bound by replacing the measured level's term of the squared distance."""
         centres = _at_level(level, before, after)
 
         def move(page: int, bound: Array) -> Array:
@@ -118,11 +120,11 @@ class ArchivedPool(eqx.Module):
         return dataclasses.replace(self, bounds=bounds)
 
     def bring_forward(self, shortlist: int, mean: Array, weights: Scores) -> tuple[Self, Scores]:
-        """The front is rebuilt unless the bounds prove that it holds the shortlist already."""
+        """Score the front, after rebuilding it if the bounds cannot prove it has the shortlist."""
         front, nearest_behind = self.front, self._least(lambda page: self.bounds[page])
         scores = squared_distance(front.curves, mean, weights)
         certain = (front.occupied & ~front.candidate & (scores.distance < nearest_behind)).sum()
-        # A path that has turned NaN has no order to restore.
+        # A rebuild cannot help a path that has turned NaN.
         stale = (certain < shortlist) & jnp.isfinite(nearest_behind)
         view, archive = (front, self.bounds, scores), (self.pages, self.size)
         front, bounds, scores = rarely(stale, _rebuild, view, *archive, mean, weights)
@@ -156,5 +158,5 @@ def _rebuild(view: View, pages: list[Array], size: Array, mean: Array, weights: 
 
 
 def _round_down(total: Array, terms: int = 1) -> Array:
-    """Give up more than rounding can have added to a sum, so that a bound stays a bound."""
+    """Shrink a sum by more than its rounding error, so that it remains a lower bound."""
     return total * (1 - (2 * terms + 2) * float(jnp.finfo(total.dtype).eps))

@@ -22,11 +22,16 @@ from jaxdpr.curves._dprr.quadrature import (
 from jaxdpr.curves._dprr.transitions import posterior
 from jaxdpr.curves._posterior import Posterior
 
-FINALISTS = 3  # places that a coarse quadrature passes on to the fine one
+FINALISTS = 3  # how many places, the best by coarse quadrature, are valued again by the fine one
 
 
 class Candidates(Posterior):
-    """A few curves, and the probability of each."""
+    """A posterior over a few candidate curves, which DP, DP-R and DP-R&R give their policies.
+
+    Attributes:
+        curves: The candidates f_l of each region.
+        probabilities: Their probabilities p_l, which add up to one in each region.
+    """
 
     curves: Float[Array, "*region candidate level"]
     probabilities: Float[Array, "*region candidate"]
@@ -60,7 +65,11 @@ class Candidates(Posterior):
     def _centres_and_gains(
         self, decision: Decision, sigma: ArrayLike, increasing: bool
     ) -> tuple[Float[Array, "candidate *region level"], Float[Array, "level candidate *region 1"]]:
-        """f_l(m) / σ, and p_l times what candidate l gains if today's best gives way to level x."""
+        """The centres and the gains that `expected_best_gain` integrates.
+
+        The centres are (f_l(m) − f̄(m))/σ. The gains are p_l times what would be saved, if
+        candidate l were true, by choosing level x in place of the level that now looks best.
+        """
         deviations = self._deviations
         gains = _weighted_gains(self._p, *self._against_best(decision, deviations, increasing))
         return deviations / sigma, jnp.moveaxis(gains, -1, 0)[..., None]

@@ -29,12 +29,14 @@ from jaxdpr.curves._regions import in_each_region, in_measured_region, start_eac
 
 
 class DP(CurveMethod):
-    """A posterior over fixed candidates (Chen et al. 2015). Estimates f̄ = Σ p_l f_l.
+    """Discrete prior (DP): a posterior over fixed candidate curves (Chen et al. 2015).
+
+    The estimate is the posterior mean f̄ = Σ p_l f_l, with the probabilities p of `posterior`.
 
     Attributes:
-        prior: The initial pool: `SortedUniform`, an array of curves × levels, or a function from
-            a key to such an array, which is drawn per path.
-        num_candidates: L. The first L curves of the prior are the first candidates.
+        prior: The initial pool: `SortedUniform`, an array of curves × levels, or a function from a
+            key to such an array, which is drawn per path.
+        num_candidates: The number L of candidates. The first L curves of the prior start as them.
     """
 
     prior: priors.Prior = eqx.field(converter=checks.real)
@@ -80,15 +82,18 @@ class DP(CurveMethod):
 
 
 class DPR(DP):
-    """DP whose candidates are resampled from a fixed pool (He and Powell 2016).
+    """DP-R: DP whose candidates are resampled from a fixed pool (He and Powell 2016).
+
+    After a measurement, `resample` replaces the unlikely candidates. The last four attributes
+    select the variant of Huang et al. (2018). See `DP` for `prior` and `num_candidates`.
 
     Attributes:
-        shortlist: K. Dropped candidates are replaced from the K curves nearest to the means.
+        shortlist: Dropped candidates are replaced from this many curves, K, nearest to the means.
         resample_floor: Candidates whose probability is at most this are dropped.
-        resample_every: Resample at the multiples of this step; None for no fixed steps.
+        resample_every: Resample once in this many steps. With None, only `resample_share` applies.
         resample_share: Also resample while this share of the candidates is at or under the floor.
         resample_limit: The most times that `resample_share` resamples within one step.
-        weighted_distance: Rank the shortlist by count-weighted distance.
+        weighted_distance: Weigh each level by its count in the distance that picks the shortlist.
     """
 
     shortlist: int = eqx.field(default=20, static=True)
@@ -114,7 +119,7 @@ class DPR(DP):
         return self._exact_pool(curves, len(curves))
 
     def _exact_pool(self, curves: Float[Array, "size level"], capacity: int) -> AnyPool:
-        # Spare slots make rebuilds rare, and whole SIMD vectors make the front fast.
+        # Spare slots make rebuilds rare, and a multiple of 8 slots fills whole SIMD vectors.
         needed = self.num_candidates + self.shortlist
         front = 8 * math.ceil((needed + max(10, needed // 4)) / 8)
         if capacity <= max(front, LONGEST_UNROLLED):
@@ -175,15 +180,19 @@ class DPR(DP):
 
 
 class DPRR(DPR):
-    """DP-R whose pool also grows by isotonic fits of the data (Huang et al. 2018).
+    """DP-R&R: DP-R whose pool also grows by isotonic fits of the data (Huang et al. 2018).
+
+    Each step takes in the measurement, calls `regenerate` if it is due, and then resamples. See
+    `DP` and `DPR` for the other attributes.
 
     Attributes:
-        regenerate_every: Offer the fit to the pool at the multiples of this step.
+        regenerate_every: Offer the fit to the pool once in this many steps.
         regenerate_threshold: The fit joins if its mean squared distance to every curve is at least
             `regenerate_threshold · regenerate_decay**n`. In squared units of y.
         regenerate_decay: The factor by which that threshold shrinks at each step.
-        pool_capacity: None keeps every curve, which is exact. With a number, a full pool evicts
-            the curve farthest from the means, and time is linear in the steps.
+        pool_capacity: The most curves in the pool. None keeps them all, as published. With a limit,
+            a full pool evicts the curve farthest from the means, so that late steps take no longer
+            than early ones.
     """
 
     regenerate_every: int = eqx.field(default=10, static=True)

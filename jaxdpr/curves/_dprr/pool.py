@@ -14,7 +14,10 @@ from jaxdpr.curves._belief import Belief
 
 
 class Scores(NamedTuple):
-    """The two sums that resampling ranks curves by, or each level's weights in those sums."""
+    """Each curve's squared distance to ȳ, and its log likelihood.
+
+    Both are weighted sums over the levels, so the same class also holds the two sets of weights.
+    """
 
     distance: Float[Array, " n"]
     loglik: Float[Array, " n"]
@@ -23,7 +26,10 @@ class Scores(NamedTuple):
 def squared_distance(
     curves: Float[Array, "level curve"], target: Float[Array, " level"], weight: Any
 ) -> Any:
-    """Σ_x weight(x) (f(x) − target(x))² for each curve f. `Scores` as weights give `Scores`."""
+    """Σ_x weight(x) (f(x) − target(x))² for each curve f.
+
+    If `weight` is a `Scores`, both sums are taken, and are returned as a `Scores`.
+    """
     if len(curves) != len(target):
         raise ValueError(f"the pool has {len(curves)} levels, and the belief {len(target)}")
     return weighted_squares(curves, target, weight)
@@ -37,12 +43,12 @@ class Centre(NamedTuple):
 
     @classmethod
     def of(cls, belief: Belief, by_count: bool) -> Self:
-        """A level weighs its count or, without `by_count`, one if it has been measured."""
+        """Weigh the levels by their counts if `by_count`, and otherwise measured ones equally."""
         return cls(belief.mean, belief.weight if by_count else belief.measured)
 
 
 class AnyPool(Protocol):
-    """What DP-R and DP-R&R ask of a pool. `Pool` reads every curve, and `ArchivedPool` a few."""
+    """What DP-R and DP-R&R need from a pool. `Pool` and `ArchivedPool` both provide it."""
 
     @property
     def front(self) -> "Pool":
@@ -65,10 +71,16 @@ class AnyPool(Protocol):
 
 
 class Pool(eqx.Module):
-    """Curves in columns, oldest first, of which some are marked as the candidates.
+    """A pool of curves, some of which are marked as the candidates. Build one with `Pool.of`.
 
-    Only the first `size` columns are in use. A pool that is full makes room for a new curve by
-    evicting the one that is farthest from the means, unless all are candidates.
+    A full pool makes room for a new curve by evicting the non-candidate that is farthest from the
+    means. If all its curves are candidates, it stays as it is.
+
+    Attributes:
+        curves: One curve in each column (a slot), oldest first.
+        candidate: Whether each slot holds a candidate.
+        size: The number of slots in use, which are the first ones.
+        num_candidates: The number of candidates, which never changes.
     """
 
     curves: Float[Array, "level slot"]
@@ -85,7 +97,10 @@ class Pool(eqx.Module):
         num_candidates: int | None = None,
         capacity: int | None = None,
     ) -> Self:
-        """A pool whose first curves (all, by default) are the candidates, with room to grow."""
+        """A pool of `curves`, whose first `num_candidates` (by default, all) are candidates.
+
+        `capacity` is the number of slots. By default there is no room for further curves.
+        """
         checks.finite("curves", curves, ndim=2)
         curves = jnp.asarray(curves, float)
         size = len(curves)
@@ -121,12 +136,12 @@ class Pool(eqx.Module):
         return jnp.where(self.occupied, distance, jnp.inf).min()
 
     def vacancy(self, distance: Float[Array, " slot"]) -> Int[Array, ""]:
-        """The first empty slot or, in a full pool, that of the farthest curve that may leave."""
+        """The slot to fill: the first empty one, or else that of the farthest non-candidate."""
         farthest = last_argmax(distance, ~self.candidate)
         return jnp.where(self.size < self.capacity, self.size, farthest)
 
     def insert(self, curve: Float[Array, " level"], serial: Array, vacancy: Array) -> Self:
-        """Close up the vacancy and append the curve. A vacancy past the end changes nothing."""
+        """Remove slot `vacancy` and append the curve. A vacancy past the end changes nothing."""
         size = jnp.minimum(self.size + (vacancy < self.capacity).astype(jnp.int32), self.capacity)
 
         def close_up(columns: Array, newest: ArrayLike) -> Array:

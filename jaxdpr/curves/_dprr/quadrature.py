@@ -16,8 +16,8 @@ from jaxdpr._xla.batching import batch_max, paths_last
 from jaxdpr._xla.fusion import computed_once
 from jaxdpr._xla.reductions import greatest, largest_weighted_sum, least, weighted_sum
 
-REACH = 5.0  # how far the nodes go from each centre; under a millionth of its mass lies beyond
-NEGLIGIBLE = 3e-7  # beside the largest stake
+REACH = 5.0  # nodes extend this far from each centre, which misses under 1e-6 of its mass
+NEGLIGIBLE = 3e-7  # a candidate whose gain is below this fraction of the largest needs no nodes
 WINDOWS = 3
 
 Candidatewise = Float[Array, "candidate ..."]
@@ -26,14 +26,14 @@ Candidatewise = Float[Array, "candidate ..."]
 class Spacing(NamedTuple):
     """How far apart the nodes of a trapezoid rule lie.
 
-    A kink at z costs a relative error of (z·spacing)²/12. Kinks lie far out only when the centres
-    are close together, so the spacing may grow with their span. It is the least at which `WINDOWS`
-    windows of nodes cover them, up to `widest`.
+    A kink in the integrand at z causes a relative error of (z·spacing)²/12. Kinks lie far out only
+    when the centres are close together, so widely spread centres allow a wider spacing. The rule
+    uses the least spacing at which `WINDOWS` windows of nodes cover the centres, up to `widest`.
     """
 
     widest: float
     window: int
-    """The nodes between one chance to leap and the next."""
+    """The number of nodes in a window. The rule can skip ahead only between windows."""
 
 
 EXACT, FINE, COARSE, FOR_SMOOTH = (
@@ -46,7 +46,7 @@ EXACT, FINE, COARSE, FOR_SMOOTH = (
 
 class _March(NamedTuple):
     integral: Float[Array, "..."]
-    offsets: Candidatewise  # the next node, less each centre
+    offsets: Candidatewise  # the position of the next node minus each centre
     spacing: Float[Array, "..."]  # zero until the first window has chosen it
     unfinished: Bool[Array, ""]
 
@@ -59,8 +59,9 @@ def _integrate(
 ) -> Float[Array, "..."]:
     """∫ integrand(φ(y − centres)) dy by the trapezoid rule, for an integrand with g(cφ) = c·g(φ).
 
-    Windows of nodes march from left to right, and leap over the stretches that are far
-    from every centre that `matters`. So the spacing follows σ, however far apart the centres are.
+    The nodes are taken a window at a time, from left to right, skipping the stretches that are far
+    from every centre marked in `matters`. So the spacing stays fine beside σ, however far apart the
+    centres are.
     """
 
     def add_window(march: _March) -> _March:
@@ -95,7 +96,7 @@ def _integrate(
 def expected_best_gain(
     centres: Candidatewise, gains: Float[Array, "choice candidate ..."], *, grid: Spacing
 ) -> Float[Array, "..."]:
-    """∫ max(0, max_x Σ_l gains_xl φ(y − centres_l)) dy."""
+    """The knowledge gradient, as ∫ max(0, max_x Σ_l gains_xl φ(y − centres_l)) dy."""
     stakes = greatest(gains)
     matters = stakes > NEGLIGIBLE * greatest(stakes)[None]
     return _integrate(largest_weighted_sum(gains), centres, matters, grid)
@@ -103,7 +104,7 @@ def expected_best_gain(
 
 @paths_last
 def mutual_information(centres: Candidatewise, probabilities: Candidatewise) -> Float[Array, "..."]:
-    """∫ Σ_l p_l φ_l log(φ_l / φ̄) dy, as a sum of terms that are never negative."""
+    """The expected fall in entropy, ∫ Σ_l p_l φ_l log(φ_l / φ̄) dy, from non-negative terms."""
 
     def divergence(density: Array) -> Array:
         mixture = computed_once(weighted_sum)(density, probabilities)

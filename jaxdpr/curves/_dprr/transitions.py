@@ -28,13 +28,16 @@ def posterior(pool: Pool, belief: Belief, sigma: ArrayLike) -> Float[Array, " sl
     """The probability of each curve of the pool, which is zero unless it is a candidate.
 
     p = softmax(ℓ),   ℓ(f) = −Σ_x w(x) (f(x) − ȳ(x))² / 2σ²
+
+    Here w and ȳ are the counts and means of `belief`, and σ is the standard deviation of a
+    measurement. The prior is uniform over the candidates.
     """
     loglik = squared_distance(pool.curves, belief.mean, _likelihood_weight(belief, sigma))
     return softmax(loglik, pool.candidate)
 
 
 def posterior_mean(pool: Pool, belief: Belief, sigma: ArrayLike) -> Float[Array, " level"]:
-    """The estimate f̄ = Σ p_l f_l."""
+    """The posterior mean f̄ = Σ p_l f_l of the candidates f_l, with p from `posterior`."""
     p = posterior(pool, belief, sigma)
     return weighted_mean(p[:, None], pool.curves.T, near=pool.curves[:, p.argmax()])
 
@@ -48,12 +51,19 @@ def regenerate(
     n: ArrayLike = 0,
     weighted_distance: bool = False,
 ) -> SomePool:
-    """Add the isotonic fit of the data to the pool, if no curve like it is there yet.
+    """Add the isotonic fit of the data to the pool, unless a similar curve is there already.
 
-    It joins if its mean squared distance to every curve is at least threshold · decayⁿ.
+    This is the regeneration step of DP-R&R (Huang et al. 2018). A full pool makes room by evicting
+    the non-candidate that is farthest from ȳ. If all its curves are candidates it cannot grow, so
+    give `Pool.of` a `capacity`.
 
-    A full pool makes room by evicting the curve farthest from ȳ that is not a candidate. If all
-    are candidates, it stays as it is: give `Pool.of` a `capacity`.
+    Args:
+        pool: The curves so far.
+        belief: The data.
+        increasing: The direction of the fit.
+        threshold, decay, n: At step n, the fit joins if its mean squared distance to every curve of
+            the pool is at least threshold · decayⁿ.
+        weighted_distance: Weigh each level by its count when choosing the curve to evict.
     """
     fit = belief.fit(increasing)
     gap = pool.gap(fit) / len(fit)
@@ -75,15 +85,18 @@ def resample(
 ) -> SomePool:
     """Replace the unlikely candidates by curves of the pool that lie near the data.
 
+    This is the resampling step of DP-R (He and Powell 2016) and DP-R&R. The new candidates are
+    drawn without replacement, with chances in proportion to their likelihoods.
+
     Args:
-        key: For the draw of the new candidates, without replacement and with weights exp ℓ.
-        pool: The curves, with today's candidates.
+        key: The random key of that draw.
+        pool: The curves, with the current candidates marked.
         belief: The data.
         sigma: The standard deviation of a measurement.
         shortlist: The new candidates come from this many curves that are nearest to ȳ.
-        floor: Candidates with p at most this are dropped, and in any case the least likely one.
+        floor: Candidates with at most this probability are dropped. The least likely always is.
         weighted_distance: Weigh each level by its count in the distance to ȳ, and not equally.
-        due: Where this is False, the candidates stay. It may be traced.
+        due: If False, the candidates stay as they are. It may be traced.
     """
     checks.integer("shortlist", shortlist, least=2)
     weights = Scores(Centre.of(belief, weighted_distance).weight, _likelihood_weight(belief, sigma))
@@ -110,7 +123,7 @@ def _redraw(
     unlikely = candidate & (softmax(loglik, candidate) <= floor[None])
     dropped = unlikely | last(minima(loglik, candidate))
     if num_candidates >= shortlist:
-        # At most K − 1 go. Reversed, so that of equally unlikely candidates the older one stays.
+        # Drop at most K − 1. The order is reversed so that the older candidate survives a tie.
         dropped = k_smallest(loglik[::-1], shortlist - 1, dropped[::-1])[::-1]
     survivors = candidate & ~dropped
     nearest = k_smallest(distance, shortlist, (slots(candidate) < size[None]) & ~survivors)

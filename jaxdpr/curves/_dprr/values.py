@@ -1,4 +1,4 @@
-"""The knowledge gradient of candidates that a user gives: KGDP outside a study."""
+"""`knowledge_gradient`: the values of KGDP for candidates that a user gives, outside a study."""
 
 from typing import Any
 
@@ -27,8 +27,11 @@ def knowledge_gradient(
         ν(r, m) = min_x Σ_s f̄_s(x_s)
                   − ∫ min_x Σ_l p_rl φ_σ(y − f_rl(m)) [f_rl(x_r) + rest_r(x_r)] dy
 
-    Values are never negative. They are within 1% of the largest one, or a millionth of the
-    candidates' spread if that is more.
+    This is KGDP (Chen et al. 2015). Region r has candidates f_rl with probabilities p_rl and mean
+    f̄_r. The other regions cost at least rest_r(x_r), as estimated, once r has taken level x_r.
+
+    Values are never negative. Their numerical error is within 1% of the largest value, or a
+    millionth of the candidates' spread if that is more.
 
     Args:
         curves: The candidates of each region, or of one curve.
@@ -57,7 +60,7 @@ _values = eqx.filter_jit(Candidates.values)
 
 
 def _without_offsets(curves: Any, probabilities: Any, objective: Objective) -> tuple[Any, Any]:
-    """Drop an offset that changes nothing, before float32 rounds the differences away."""
+    """Subtract a constant from the curves, which leaves ν unchanged and saves float32 digits."""
     if isinstance(objective, Target):
         return curves - objective.value, Target(0.0)
     if isinstance(objective, FleetCost | Price | Entropy):

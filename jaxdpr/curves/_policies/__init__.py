@@ -1,1 +1,1 @@
-"""Policies, which choose the level to measure next."""
+"""Policies, which choose the place to measure next."""

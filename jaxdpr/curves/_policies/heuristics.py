@@ -1,6 +1,7 @@
-"""Policies that measure what would be chosen if some curve were the truth.
+"""Policies that treat one curve as the truth, and measure the level that is best under it.
 
-A fleet's decision takes a level in each region; the least measured of those is measured.
+In a fleet the decision takes one level in each region, and the least measured of those places is
+measured.
 """
 
 import equinox as eqx
@@ -30,14 +31,18 @@ class _Deciding(Purposeful):
 
 
 class Greedy(_Deciding):
-    """Measure what is best under the estimate."""
+    """The policy that measures the level that is best under the posterior mean.
+
+    It needs a `Decision` as its `objective`, which is the problem's by default. In a fleet it takes
+    the least measured place of the best allocation.
+    """
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
         return self._best_under(knowledge.posterior.mean, knowledge)
 
 
 class EpsilonGreedy(Greedy):
-    """Greedy, except for a chance `epsilon` of measuring any place at random."""
+    """The policy that measures a random place with probability `epsilon`, or else is `Greedy`."""
 
     epsilon: float = eqx.field(default=0.1, converter=checks.real)
 
@@ -52,14 +57,17 @@ class EpsilonGreedy(Greedy):
 
 
 class ThompsonSampling(_Deciding):
-    """Measure what is best under one draw from the posterior."""
+    """The policy that is `Greedy` under one random draw from the posterior (Thompson 1933)."""
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
         return self._best_under(knowledge.posterior.draw(key), knowledge)
 
 
 class ConfidenceBound(_Deciding):
-    """Measure what is best if every level is `width` standard deviations better than it looks."""
+    """The policy that is `Greedy` under the optimistic curve mean ± `width` · std.
+
+    It adds to a rising benefit and subtracts from a falling cost, so it favours uncertain levels.
+    """
 
     width: float = eqx.field(default=2.0, converter=checks.real)
 

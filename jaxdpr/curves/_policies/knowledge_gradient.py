@@ -42,7 +42,7 @@ def informative(objective: Objective | None, shape: tuple[int, ...]) -> Objectiv
 def check_disagreement(
     objective: Objective | None, curves: Float[ArrayLike, "*region curve level"], increasing: bool
 ) -> None:
-    """Raise if a price or a target leads all the curves that could be true to one level."""
+    """Raise if, under a `Price` or `Target`, each region's curves all have the same best level."""
     if not isinstance(objective, Price | Target) or checks.is_traced((objective, curves)):
         return
     best = np.asarray(objective.best(jnp.asarray(curves, float), increasing))
@@ -54,14 +54,20 @@ def check_disagreement(
 
 
 class KnowledgeGradient(Purposeful):
-    """Measure where the knowledge gradient is largest; of equals, the least measured.
+    """The policy that measures the place with the largest knowledge gradient ν.
+
+    ν is the expected gain in the objective from one more measurement; see `knowledge_gradient`.
+    With DP, DP-R or DP-R&R this is KGDP (Chen et al. 2015). Ties go to the least measured place.
 
     Attributes:
+        objective: What to measure for; by default, the problem's.
         published: Follow ν alone, and give ties to the first place. On DP-R&R this stops learning.
-        exploration: A place is measured, whatever ν says, when it falls a whole measurement short
-            of this fraction of an equal share. Ignored if `published`.
-        lookahead: Value each place by the mean of this many measurements there. Above one, it
-            sees the worth of evidence that no single measurement would make decisive.
+        exploration: The fraction of an equal share of the measurements that each place is owed.
+            When one falls a whole measurement short, the least measured place is taken, whatever ν
+            says. Ignored if `published`.
+        lookahead: Value each place as if it were measured this many times. Above one, this credits
+            places where several measurements could change the decision, though a single one could
+            not.
     """
 
     published: bool = eqx.field(default=False, static=True)
@@ -87,7 +93,7 @@ class KnowledgeGradient(Purposeful):
         return self.pick(values, belief, n)
 
     def pick(self, values: Float[Array, "*place"], belief: Belief, n: Array) -> Int[Array, ""]:
-        """Where measurement n goes, among places with these values and this belief."""
+        """The place of measurement n, given the knowledge gradient `values` of all places."""
         if self.published:
             return values.argmax()
         due = self.exploration * jnp.asarray(n, values.dtype) / values.size

@@ -22,7 +22,14 @@ from jaxdpr.curves._posterior import Posterior
 
 
 class Knowledge(NamedTuple):
-    """What a policy may look at. Whatever it ignores is never computed."""
+    """What a policy may look at. Whatever it ignores is never computed.
+
+    Attributes:
+        known: What the method assumes about the problem.
+        belief: The counts and means so far.
+        estimate: The method's estimate of the curves.
+        find_posterior: A function that computes the property `posterior`.
+    """
 
     known: Known
     belief: Belief
@@ -38,7 +45,10 @@ class Knowledge(NamedTuple):
 
 
 class Policy(eqx.Module):
-    """Chooses where to measure. Subclass it and write `choose`; its fields are hyperparameters."""
+    """The base class of policies, which choose where to measure.
+
+    Subclass it and write `choose`. Its fields are hyperparameters, which a grid can sweep.
+    """
 
     def check(self, known: Known) -> None:
         """Raise if the policy cannot work on this problem. Runs before any compilation."""
@@ -51,7 +61,7 @@ class Policy(eqx.Module):
 
     @abc.abstractmethod
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Int[Array, ""]) -> Int[Array, ""]:
-        """The level of measurement n = 1, 2, …"""
+        """The place of measurement n = 1, 2, …, which for one curve is a level."""
 
 
 class Purposeful(Policy):
@@ -77,14 +87,17 @@ def least_measured(belief: Belief, among: Bool[Array, "*region level"]) -> Int[A
 
 
 class RoundRobin(Policy):
-    """Every level in turn."""
+    """The policy that measures every place in turn, and then starts again."""
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
         return (n - 1) % knowledge.known.places
 
 
 class Schedule(Policy):
-    """The given levels in turn, starting again when they run out."""
+    """The policy that measures the given `levels` in turn, starting again when they run out.
+
+    Levels are counted from zero. In a fleet, give places: r · levels + m is level m of region r.
+    """
 
     levels: Int[ArrayLike, " turn"] = eqx.field(converter=np.asarray)
 
@@ -103,7 +116,11 @@ class Schedule(Policy):
 
 
 class Random(Policy):
-    """A level drawn at random: uniformly, or with chances in proportion to `shares`."""
+    """The policy that measures a place drawn at random.
+
+    Attributes:
+        shares: A weight for each place, to which its chance is proportional; equal by default.
+    """
 
     shares: Float[ArrayLike, " level"] | None = eqx.field(default=None, converter=checks.real)
 
@@ -120,7 +137,11 @@ class Random(Policy):
 
 
 class Proportions(Policy):
-    """The level that is furthest behind its share of the measurements."""
+    """The policy that measures the place that is furthest behind its share of the measurements.
+
+    Attributes:
+        shares: A non-negative weight for each place. They need not add up to one.
+    """
 
     shares: Float[ArrayLike, " level"] = eqx.field(converter=checks.real)
 

@@ -1,4 +1,4 @@
-"""The engine: it runs any problem with any method, and knows no family."""
+"""The engine of Monte Carlo studies, which runs any problem with any method."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""The contract check: does a problem, method or policy keep the promises that studies rely on?"""
+"""`check_contract`: tests that a problem and a method behave as studies require."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -21,19 +21,21 @@ from jaxdpr.study._replay import Replay, replay
 from jaxdpr.study._simulate import Batch, Cell, simulate
 from jaxdpr.study._tracing import ContractError, trace
 
-COMPANY = 8  # paths in the batch that the first one must not notice
-ROUNDING = 1e-3  # of a variable's size
+COMPANY = 8  # the size of the batch in which path 0 must give the same results as alone
+ROUNDING = 1e-3  # the tolerance of that comparison, relative to the variable's largest value
 
 
 def check_contract(problem: Problem, method: Method, *, steps: int = 20) -> None:
-    """Raise a `ContractError` that names the cause, unless the pair keeps to the protocol.
+    """Check that a problem and a method keep to the protocol, or raise a `ContractError`.
 
-    To check a policy, or any other part, pass a method that uses it.
+    It checks that hyperparameters can be swept, that transitions are pure and traceable, that the
+    state keeps its shapes and dtypes, that results are not NaN, and that a path gives the same
+    results alone as in a batch. To check a policy, or any other part, pass a method that uses it.
 
     Args:
         problem: Yours, or a built-in one that suits your method.
         method: Yours, or a built-in one that suits your problem.
-        steps: The length of the paths that are run, after all that tracing can show.
+        steps: The length of the trial paths.
     """
     checks.instance("problem", problem, Problem)
     checks.instance("method", method, Method)
@@ -108,7 +110,7 @@ def _check_rebuilds(key: str, node: eqx.Module) -> None:
 
 
 class _Start(eqx.Module):
-    """`known` may hold what is no array, so it is traced together with `init`."""
+    """Calls `known` and `init` in one trace, because `known` may return more than arrays."""
 
     problem: Problem
     method: Method
@@ -186,7 +188,10 @@ def _check_variables(place: str, variables: Any, dims: Mapping[str, Any], taken:
 
 
 def _check_finite(path: Replay) -> None:
-    """A variable may start out undefined, and an interval may be infinite."""
+    """Raise if an observation is not finite, or a variable is NaN at the last step.
+
+    A variable may be NaN at first, or infinite, like the width of an interval.
+    """
     for _, index in _first_failures(path.observation, np.isfinite):
         action = jax.tree.map(lambda x, index=index: x[index].tolist(), path.action)
         raise ContractError(
@@ -208,7 +213,10 @@ def _first_failures(history: Any, holds: Any) -> Iterator[tuple[str, int]]:
 
 
 def _check_batching(cell: Cell, alone: Replay) -> None:
-    """The first path again, last in a batch whose rows have their own hyperparameters."""
+    """Raise unless path 0 gives the same results as the last row of a batch as it did alone.
+
+    Each row has its own copy of the hyperparameters, as it does when a grid is swept.
+    """
     structure, numbers = split(cell)
     rows = jax.tree.map(lambda x: np.broadcast_to(x, (COMPANY, *x.shape)), numbers)
     paths = np.arange(COMPANY, dtype=np.uint32)[::-1]

@@ -1,4 +1,4 @@
-"""`dry_run`: what a study would take, found by tracing alone."""
+"""`dry_run`: the compilations, memory and storage that a study needs, found by tracing."""
 
 import dataclasses
 import math
@@ -17,14 +17,14 @@ from jaxdpr.study._storage.store import stored_bytes
 
 @dataclasses.dataclass(frozen=True)
 class Costs:
-    """Sizes are in bytes.
+    """What a study would need, as reported by `dry_run`. Sizes are in bytes.
 
     Attributes:
         platform: The kind of device, such as "cpu" or "gpu".
-        workers: Chunks that run at once: one a core or GPU, or one a thread of a cluster.
+        workers: The chunks that run at once: one for each core, GPU, or thread of a cluster.
         compilations: Programs to compile. Each device or machine compiles every one.
-        chunks: How many there are in all.
-        chunk_size: Paths in the largest.
+        chunks: The number of chunks in the whole study.
+        chunk_size: The number of rows in the largest chunk.
         worker_bytes: Memory for one worker's chunk, with an allowance for XLA's temporaries.
         buffer_bytes: Memory for results on their way to a store or a summary.
         result_bytes: Memory for the results, if there is no store.
@@ -61,7 +61,11 @@ def dry_run(
     executor: Any = None,
     **options: Any,
 ) -> Costs:
-    """What `run` would take with the same arguments, from scratch. Compiles and writes nothing."""
+    """Report the compilations, chunks, memory and storage that `run` would need.
+
+    It takes the arguments of `run`, and compiles and writes nothing. The figures are for the whole
+    study, whatever a store already holds. Print the result to see them as a table.
+    """
     for no_matter in ("store", "target_se", "progress"):
         options.pop(no_matter, None)
     study = plan(problem, method, **options)

@@ -22,7 +22,7 @@ class PathKeys(NamedTuple):
 
 
 def seed_words(seed: int) -> UInt32[np.ndarray, "2"]:
-    """Key data from a seed of any size, the same in either precision."""
+    """Two 32-bit words of key data from a seed of any size, the same with or without x64."""
     return np.random.SeedSequence(seed).generate_state(2)
 
 

@@ -1,4 +1,4 @@
-"""One path of a study again, with everything that happened along it."""
+"""`replay`: runs one path of a study again, and keeps everything that happened along it."""
 
 import dataclasses
 import functools
@@ -21,22 +21,22 @@ from jaxdpr.study._plan.program import Structure, count_bytes, split
 from jaxdpr.study._plan.recording import MetricSpecs, parse_metrics, parse_record
 from jaxdpr.study._simulate import Batch, Cell, Metrics, Path, draw_noise, simulate, start, step
 
-COPIES = 6  # of the history, while it is made: two rows, the steps before, and the result
-SMALL_HISTORY_BYTES = 2**22  # can afford as many copies of its path as a study would run
+COPIES = 6  # the copies of the history that are in memory at once while it is built
+SMALL_HISTORY_BYTES = 2**22  # a history this small is run in as many rows as a study would use
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Replay:
-    """One path. Each array is NumPy, and has the steps along its first axis.
+    """The history of one path. Each array is NumPy, and has the steps along its first axis.
 
     Attributes:
         problem: The problem, with the values of the grid cell.
         method: The method, likewise.
         step: The steps that were kept.
-        action: What the method asked for at each.
-        observation: What it was told.
-        world: The problem's world afterwards.
-        state: The method's state afterwards.
+        action: What the method asked for at each step.
+        observation: The result of that measurement.
+        world: The problem's world after the step.
+        state: The method's state after the step.
         estimate: The method's estimate from that state.
         variables: What a study records. `replay["mse"]` reads one.
     """
@@ -57,7 +57,7 @@ class Replay:
         return self.variables[variable]
 
     def at(self, step: int) -> Snapshot:
-        """The path after this many measurements, ready to pass to the method's own functions."""
+        """A `Snapshot` after `step` measurements, whose state the method's functions accept."""
         checks.integer("step", step, most=self.step[-1])
         index = np.searchsorted(self.step, step)
         if self.step[index] != step:
@@ -146,7 +146,7 @@ def _pick(labels: dict[str, Any], axis: Axis) -> Axis:
 
 
 class _Witness(Method):
-    """Asks as the method does. Its `tell` returns what it was told, in place of a state."""
+    """Wraps a method so that a step returns its action and observation in place of the state."""
 
     method: Method
 
@@ -174,10 +174,11 @@ def _history(
     stops: Int[Array, " stop"],
     kept: Int[Array, " step"],
 ) -> tuple[Any, ...]:
-    """The first row at each step that is kept. `stops` has those steps, and the one before each.
+    """The action, observation, world, state, estimate and variables of the path at `kept`.
 
-    The states come from the study's own loop, since even carrying the observation through it
-    would change how XLA rounds. So each measurement is made again, from the state before it.
+    `stops` holds the kept steps and the step before each. The states come from the study's own
+    loop, which cannot also return observations, as that would change how XLA rounds. So each
+    measurement is made again, from the state before it.
     """
     cell = structure.build(numbers)
     batch = Batch.of(lambda _: cell, None, seed, paths)

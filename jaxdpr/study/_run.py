@@ -1,4 +1,4 @@
-"""`run`: from a problem and methods to a labelled dataset."""
+"""`run`: simulates methods on a problem, and returns the results as a labelled dataset."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class NonFiniteWarning(UserWarning):
-    """Some paths of a study turned NaN or infinite."""
+    """Warns that some paths of a study turned NaN or infinite. They stay in the result."""
 
 
 def run(
@@ -57,20 +57,21 @@ def run(
     grid cell sees the same noise, and neither `chunk_size` nor `executor` changes any result.
 
     Args:
-        problem: The truth, the noise and the scores.
+        problem: The `Problem`, which holds the truth, makes observations and scores estimates.
         method: One method, or a dict of named ones, which adds the dimension "method".
-        steps: Measurements a path.
-        paths: Independent sample paths; with `target_se`, the most to run.
+        steps: The number of measurements in each path.
+        paths: The number of independent sample paths; with `target_se`, the most to run.
         seed: Any non-negative integer.
         grid: Values to sweep, such as `{"problem.sigma": [10, 40]}`; each key adds a dimension.
-            A dict of values labels them by its keys.
+            Give a dict in place of a list to label the values by its keys.
         record: The steps to keep, log-spaced by default. The last is always kept.
-        metrics: More variables by name. Each is a function of a `Snapshot` or a dotted name in
-            one ("state.belief.count"), optionally with its axes: `("level", "estimate")`.
+        metrics: More variables to record, by name. Each is a function of a `Snapshot`, or the
+            dotted name of one of its attributes ("state.belief.count"). To name its axes, give a
+            pair such as `("level", "estimate")`.
         keep: "summaries" discards the paths as they finish, and returns their summary.
-        target_se: Such as `{"mse": 0.01}`: stop once the mean of each of these variables has at
-            most this standard error at the last step, for every method and cell.
-        chunk_size: Paths simulated together; chosen for the device by default.
+        target_se: Standard errors to reach, such as `{"mse": 0.01}`. The study stops once the mean
+            of each such variable is this precise at the last step, for every method and cell.
+        chunk_size: The number of paths simulated together; chosen for the device by default.
         store: A folder to write results to as they finish. Running again resumes the study, and
             more paths or a method under a new name extend it.
         executor: A `dask.distributed.Client`, whose workers then run the chunks.

@@ -1,7 +1,7 @@
-"""The loop that runs every family: one step of one path, and a batch of paths through time.
+"""The simulation loop: one step of one path, and a batch of paths through time.
 
-The loops over time stand outside `vmap`. So the clock is never batched, and a `lax.cond` on it
-runs one side only.
+The loops over time are outside `vmap`. So the step number n is never batched, and a `lax.cond` on
+it runs only one branch.
 """
 
 import functools
@@ -79,7 +79,7 @@ def _as_variable(name: str, value: Any) -> Array:
 
 
 class Batch(NamedTuple):
-    """Paths that run side by side, one a row. Each row's cell is built from its row of `swept`."""
+    """Rows that are simulated together. Each row's cell is built from its part of `swept`."""
 
     build_cell: Callable[[PyTree[Array]], Cell]
     swept: PyTree[Array]

@@ -1,4 +1,4 @@
-"""Tracing one of a user's transitions on its own, so that a fault can be put down to it."""
+"""Tracing each of a user's transitions on its own, so that an error can name the one at fault."""
 
 import os
 import random
@@ -33,11 +33,11 @@ CAUSES = {
 
 
 class ContractError(AssertionError):
-    """A problem, method or policy breaks the protocol. The message names the cause."""
+    """Raised by `check_contract` when a part breaks the protocol. The message names the cause."""
 
 
 def trace(owner: Any, name: str, *arguments: Any, place: str | None = None) -> Any:
-    """The shapes of `owner.name(*arguments)`, if it is a pure function that JAX can trace."""
+    """The shapes that `owner.name(*arguments)` returns. Raises unless it is pure and traceable."""
     place = place or f"{type(owner).__name__}.{name}"
     numbers, static = eqx.partition((owner, arguments), _is_traced_in_a_study)
 
@@ -86,7 +86,7 @@ def _is_traced_in_a_study(leaf: Any) -> bool:
 
 
 def _explain(error: Exception) -> str:
-    """The cause, and the innermost line outside the libraries: a policy's, if it is at fault."""
+    """Describe the cause of an error, with the innermost line outside JAX, NumPy and equinox."""
     causes = (cause for kind, cause in CAUSES.items() if isinstance(error, kind))  # type: ignore[arg-type]
     cause = next(causes, f"raises {type(error).__name__}: {error}")
     frames = traceback.extract_tb(error.__traceback__)

@@ -1,7 +1,7 @@
 """Performance measures of a study, each with its Monte Carlo standard error and 95% interval.
 
 Each takes one variable of a result, and replaces its dimension "path" by "statistic", which holds
-"estimate", "se", "low" and "high". A stored variable is read a slab at a time, in float64.
+"estimate", "se", "low" and "high". A stored variable is read in parts, and converted to float64.
 """
 
 from __future__ import annotations
@@ -22,16 +22,21 @@ ESTIMATE = ["estimate", "se", "low", "high"]
 
 
 def bias(values: xr.DataArray, truth: float | xr.DataArray = 0.0) -> xr.DataArray:
-    """The mean of x − truth. An array of truths is matched to the values by its dimensions."""
+    """The mean over paths of values − truth, with its standard error and 95% interval.
+
+    An array of truths is matched to the values by its dimensions. In the result, "path" is replaced
+    by "statistic", which holds "estimate", "se", "low" and "high".
+    """
     return _estimate(lambda errors: _normal(*_mean(errors)), values, truth)
 
 
 def rmse(
     values: xr.DataArray, truth: float | xr.DataArray = 0.0, *, squared: bool = False
 ) -> xr.DataArray:
-    """√mean (x − truth)², whose error is that of the mean square over twice the root.
+    """The root mean square over paths of values − truth, in the same form as `bias`.
 
-    Say `squared=True` for a variable that holds squared errors already, such as "mse".
+    Its standard error comes from the delta method. Pass `squared=True` for a variable that holds
+    squared errors already, such as "mse".
     """
 
     def root(errors: np.ndarray) -> list[np.ndarray]:
@@ -42,14 +47,20 @@ def rmse(
 
 
 def quantile(values: xr.DataArray, level: float) -> xr.DataArray:
-    """The quantile at `level`, with an error from the order statistics around it."""
+    """The quantile over paths at the probability `level`, in the same form as `bias`.
+
+    Its standard error comes from the order statistics on either side of it.
+    """
     checks.within("level", level, 0, 1, "()")
     levels = np.array([level], float)
     return _estimate(lambda x: _normal(*(q[..., 0] for q in quantiles(x, levels))), values)
 
 
 def coverage(covered: xr.DataArray) -> xr.DataArray:
-    """The share of paths that are true, with Wilson's interval, which holds near 0 and 1 too."""
+    """The share of paths on which `covered` is true, in the same form as `bias`.
+
+    The interval is Wilson's, which remains valid for shares near 0 and 1.
+    """
 
     def share(hits: np.ndarray) -> list[np.ndarray]:
         if ((hits != 0) & (hits != 1) & ~np.isnan(hits)).any():
@@ -67,8 +78,9 @@ def coverage(covered: xr.DataArray) -> xr.DataArray:
 def convergence_rate(values: xr.DataArray, since: int | None = None) -> xr.DataArray:
     """The slope of log mean against log step, by least squares: −1 for a mean that falls as 1/n.
 
-    The steps of a path are dependent, so the error comes from each path's own influence on the
-    slope Σ wⱼ log mⱼ, which is Σ wⱼ xⱼ/mⱼ. It leaves out any curvature of the true line.
+    The result has the same form as that of `bias`. The slope is Σ wⱼ log mⱼ for the means mⱼ at
+    steps j. The steps of a path are dependent, so the standard error comes from the spread of Σ wⱼ
+    xⱼ/mⱼ across paths x. It does not allow for any curvature of the true line.
 
     Args:
         values: A variable whose mean is positive, such as "mse".

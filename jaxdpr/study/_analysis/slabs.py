@@ -1,4 +1,4 @@
-"""Reductions over paths that read a result one slab at a time, so it may exceed memory."""
+"""Reductions over paths that read a result in parts (slabs), so that it need not fit in memory."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ def reduce_in_slabs(
     *others: xr.DataArray,
     dims: Sequence[str] = ("path",),
 ) -> xr.DataArray:
-    """Replace `dims` by "statistic". `function` finds them as the last axes of its arrays."""
+    """Reduce `dims` to the dimension "statistic" with `function`, one slab at a time.
+
+    `function` is given NumPy arrays in which `dims` are the last axes.
+    """
     import xarray as xr
 
     if missing := [dim for dim in dims if dim not in values.dims]:

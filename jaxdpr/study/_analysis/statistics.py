@@ -1,4 +1,4 @@
-"""The statistics of a sample of paths, through moments that combine across sections of it."""
+"""The statistics of a sample of paths, computed from moments that can be combined in sections."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ Z95 = 1.959963984540054
 
 
 def quantiles(values: np.ndarray, levels: np.ndarray, method: str = "linear") -> list[np.ndarray]:
-    """Quantiles along the last axis, which `levels` replaces, and their standard errors.
+    """The quantiles along the last axis at the probabilities `levels`, and their standard errors.
 
     A sample quantile has the error √(p(1 − p)/n)·Q′(p). The slope Q′ is taken between the ends of
     the distribution-free 95% interval, so no density has to be estimated.
@@ -25,7 +25,7 @@ def quantiles(values: np.ndarray, levels: np.ndarray, method: str = "linear") ->
 @np.errstate(invalid="ignore", over="ignore")
 def moments(values: np.ndarray, method: str = "linear") -> np.ndarray:
     """Replace the last axis, of paths, by MOMENTS. "squares" is Σ(x − mean)²."""
-    values = np.ascontiguousarray(values, np.float64)  # so that sums have one order
+    values = np.ascontiguousarray(values, np.float64)  # so that the order of summation is fixed
     paths, mean = values.shape[-1], values.mean(-1, keepdims=True)
     squares = np.square(values - mean).sum(-1, keepdims=True)
     nonfinite = paths - np.isfinite(values).sum(-1, keepdims=True)

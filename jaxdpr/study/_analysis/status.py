@@ -1,4 +1,4 @@
-"""Which rows of a result are finished, and how many of their paths turned NaN or infinite."""
+"""Which paths of a result are finished, and how many turned NaN or infinite."""
 
 from typing import TYPE_CHECKING
 
@@ -9,12 +9,15 @@ from jaxdpr.study._analysis.slabs import SLAB_VALUES
 if TYPE_CHECKING:
     import xarray as xr
 
-STATUS = "path_status"  # UNFINISHED, or how many of a row's paths turned non-finite
+STATUS = "path_status"  # UNFINISHED, or how many paths (0 or 1, or more in a section) failed
 UNFINISHED = -1
 
 
 def turned_nonfinite(values: np.ndarray) -> np.ndarray:
-    """Whether each row ends non-finite, or became so. A value may start out undefined."""
+    """For each row, whether it ends non-finite, or ever goes from finite to non-finite.
+
+    Non-finite values at the start do not count, since an estimate may be undefined at first.
+    """
     finite = np.isfinite(values)
     if finite.all():
         return np.zeros(len(values), bool)
@@ -23,7 +26,7 @@ def turned_nonfinite(values: np.ndarray) -> np.ndarray:
 
 
 def count_nonfinite(result: "xr.Dataset") -> int:
-    """How many paths turned non-finite, by their status. Refuses a study that is unfinished."""
+    """The number of paths that turned non-finite. Raises if the study is unfinished."""
     if STATUS not in result:
         return 0
     status, count = result.variables[STATUS], 0

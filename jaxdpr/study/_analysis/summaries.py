@@ -19,11 +19,12 @@ Labelled = TypeVar("Labelled", "xr.Dataset", "xr.DataArray")
 
 
 def summarize(result: Labelled) -> Labelled:
-    """Replace the dimension "path" by "statistic". A summary is returned as it is.
+    """Statistics over the paths of a result, in which "statistic" replaces the dimension "path".
 
-    The statistics are the mean, its standard error "se", the standard deviation "sd", the
-    quantiles "q05", "median" and "q95", their standard errors "q05_se", "median_se" and "q95_se",
-    and the number of "nonfinite" paths. A stored result is read a slab at a time.
+    The statistics are the mean, its standard error "se", the standard deviation "sd", the quantiles
+    "q05", "median" and "q95", their standard errors "q05_se", "median_se" and "q95_se", and the
+    number of "nonfinite" paths. A stored result is read in parts, so it need not fit in memory. A
+    result that is a summary already is returned as it is.
     """
     import xarray as xr
 
@@ -66,7 +67,9 @@ def compare(result: xr.Dataset, variable: str, baseline: str) -> xr.DataArray:
 
 
 def tidy(summary: xr.Dataset | xr.DataArray) -> pd.DataFrame:
-    """A table with a row for each variable, method, cell and step, and a column a statistic.
+    """A summary as a pandas table, with one column for each statistic.
+
+    There is one line for each variable, method, cell and step.
 
     A result that still has its paths is summarized first.
     """
@@ -88,7 +91,7 @@ def _absent(values: xr.DataArray) -> list[str]:
 
 
 def _excuse_absent(summary: xr.DataArray) -> xr.DataArray:
-    """The NaN of a method that does not record a variable is no failure."""
+    """Set "nonfinite" to zero for methods that hold NaN because they do not record the variable."""
     if "method" not in summary.coords or not _absent(summary):
         return summary
     absent = summary["method"].isin(_absent(summary))

@@ -1,4 +1,4 @@
-"""How the paths of a program are cut into chunks that suit the device, and fit it."""
+"""Cutting the paths of a program into chunks that run well on the device and fit its memory."""
 
 import dataclasses
 import math
@@ -32,7 +32,7 @@ class Chunk(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Chunking:
-    """A rectangle of cells × paths, tiled over a program's cells and a study's paths."""
+    """The shape of a program's chunks: this many cells × paths, padded to `padded_rows` rows."""
 
     cells: int
     paths: int
@@ -48,7 +48,7 @@ class Chunking:
                 yield Chunk(block.cells[cell:][: self.cells], block.paths[path:][: self.paths])
 
     def padded(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's cell and path. Spare rows repeat others, so one compilation serves all."""
+        """Each row's cell and path. Rows are repeated as padding, so all chunks have one size."""
         cell, path = np.divmod(np.arange(self.padded_rows), self.paths)
         return (
             np.minimum(chunk.cells.start + cell, chunk.cells[-1]),
@@ -57,7 +57,7 @@ class Chunking:
 
 
 def working_bytes(program: Program, records: int) -> int:
-    """What one row of a chunk needs while it runs."""
+    """The memory that one row of a chunk needs while it runs."""
     working, variables = program.footprint
     return SCRATCH_FACTOR * working + 2 * records * count_bytes(variables) + program.swept_bytes
 
@@ -97,6 +97,6 @@ def _even_share(total: int, most: int) -> int:
 
 
 def _balanced(total: int, most: int, workers: int) -> int:
-    """Rows a chunk, in whole SIMD vectors, so that all workers finish together."""
+    """A chunk size, up to `most` and in whole SIMD vectors, that gives the workers equal work."""
     rows = _even_share(math.ceil(total / workers), most)
     return min(most, whole_vectors(rows))

@@ -1,6 +1,6 @@
-"""Chunks on the workers of a Dask cluster.
+"""Running chunks on the workers of a Dask cluster.
 
-A program travels as StableHLO, traced once on this machine. So workers need none of the user's
+A program is traced once on this machine, and sent as StableHLO. So workers need none of the user's
 code, and a class that was typed into a notebook runs there exactly as it does here.
 """
 
@@ -20,9 +20,12 @@ _compiling = threading.Lock()  # a worker's threads share one compilation
 
 
 class Cluster:
-    """Dask runs a task again if its worker dies, and a chunk's results depend on no worker."""
+    """The `Workers` of a Dask cluster.
 
-    chunks_a_task = 16  # the scheduler takes milliseconds a task
+    If a worker dies, Dask runs its task again elsewhere, which gives the same results.
+    """
+
+    chunks_a_task = 16  # sent together, since the scheduler spends milliseconds on each task
 
     def __init__(self, client: Any) -> None:
         if not hasattr(client, "get_executor"):
@@ -35,7 +38,7 @@ class Cluster:
 
     @property
     def hardware(self) -> Hardware:
-        """Asked anew each time, as workers come and go."""
+        """The cluster's hardware. Threads are counted each time, since workers come and go."""
         return self.one_worker._replace(workers=max(1, sum(self.client.nthreads().values())))
 
     def load(self, program: Program, example: Arguments) -> Submit:

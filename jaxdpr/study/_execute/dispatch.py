@@ -19,10 +19,10 @@ from jaxdpr.study._plan.program import Program
 from jaxdpr.study._progress import tqdm
 from jaxdpr.study._storage.results import Results
 
-GATHER_SECONDS = 0.5  # finished chunks are written together, which costs a store less
+GATHER_SECONDS = 0.5  # finished chunks are collected, so that a store gets fewer, larger writes
 TASK_BYTES = 2**20
-AHEAD_BYTES = 2**23  # of chunks that are submitted and not yet written
-MOST_AHEAD = 256  # tasks, unless the workers need more
+AHEAD_BYTES = 2**23  # the budget for chunks that are submitted and not yet written
+MOST_AHEAD = 256  # the most tasks in flight, unless there are too many workers for that
 
 
 class Task(NamedTuple):
@@ -68,7 +68,7 @@ class Dispatcher:
         try:
             ahead = top_up(0)
             while running:
-                # Wake while the later half of the tasks still keeps every worker busy.
+                # Wait for only half of the tasks, so that the rest keep the workers busy meanwhile.
                 wait(list(running)[: math.ceil(ahead / 2)], GATHER_SECONDS)
                 done = list(wait(running, GATHER_SECONDS, FIRST_COMPLETED).done)
                 ahead = top_up(len(done))
@@ -80,7 +80,7 @@ class Dispatcher:
             raise
 
     def _tasks(self, missing: list[list[Chunk]]) -> Iterator[Task]:
-        """Chunks go out several at a time where that pays, and still leaves an even finish."""
+        """Group small chunks into tasks, leaving enough tasks to spread evenly over workers."""
         hardware = self.workers.hardware
         for index, (chunking, blocks) in enumerate(zip(self.chunkings, missing, strict=True)):
             chunks = (chunk for block in blocks for chunk in chunking.tile(block))
@@ -110,7 +110,7 @@ class Dispatcher:
 
 @functools.cache
 def _warm_up_xarray() -> None:
-    """Its imports, and those of a first dataset, take a second, which compilations can hide."""
+    """Pay xarray's start-up time, about a second, while the programs compile in the background."""
     import xarray as xr
 
     xr.Dataset({"value": ("path", np.zeros(1))}, {"path": [0]}).load()
@@ -127,13 +127,13 @@ def tasks_ahead(study: Study, chunkings: list[Chunking], workers: int) -> int:
 
 
 def _chunk_bytes(program: Program, chunking: Chunking, study: Study) -> int:
-    """What travels to a worker and back."""
+    """The size of a chunk's inputs and outputs, which travel to a worker and back."""
     row_bytes = program.swept_bytes + study.layout.row_bytes(study.layout.variables)
     return chunking.rows * max(1, row_bytes)
 
 
 def _missing(program: Program, results: Results) -> Iterator[Chunk]:
-    """The unfinished blocks of cells × paths. Neighbouring cells mostly lack the same paths."""
+    """The unfinished cells × paths, with neighbouring cells that lack the same paths grouped."""
     first = 0
     by_cell = (results.missing(program.method, positions) for positions in program.positions)
     for stretches, alike in itertools.groupby(by_cell):

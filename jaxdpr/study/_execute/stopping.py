@@ -21,7 +21,7 @@ MOST_GROWTH = 8
 
 
 class TargetWarning(UserWarning):
-    """A study ran all its paths without reaching its target standard error."""
+    """Warns that a study ran all its `paths` without reaching its `target_se`."""
 
 
 def parse_targets(targets: Any, layout: Layout) -> dict[str, float]:
@@ -47,5 +47,8 @@ def shortfall(result: xr.Dataset, targets: Mapping[str, float]) -> float:
 
 
 def more_paths(paths: int, shortfall: float) -> int:
-    """A standard error falls as 1/√paths. Growth is capped, in case of one wild path."""
+    """The number of paths that should reach the target, as a standard error falls like 1/√paths.
+
+    Growth is capped, since one outlying path can inflate the standard error.
+    """
     return math.ceil(paths * min(MARGIN * shortfall**2, MOST_GROWTH))

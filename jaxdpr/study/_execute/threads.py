@@ -1,4 +1,4 @@
-"""A pool of threads that Ctrl-C does not have to wait for.
+"""Worker threads that Ctrl-C does not have to wait for.
 
 XLA cannot be interrupted, and Python would wait for a ThreadPoolExecutor before it exits, however
 long the running chunk. So these threads are daemons.
@@ -18,7 +18,10 @@ GRACE_SECONDS = 1.0
 
 
 class Threads:
-    """Each thread has a seat, such as the index of its device, which it passes to its tasks."""
+    """Threads that share one queue of tasks.
+
+    Each has a number from `seats`, such as the index of its device, and passes it to its tasks.
+    """
 
     def __init__(self, seats: Sequence[int]) -> None:
         self.seats, self.closed = seats, False
@@ -57,7 +60,10 @@ class Threads:
 
 @atexit.register
 def _leave_cleanly() -> None:
-    """XLA aborts if Python shuts down under it, so wait for it, or else let Ctrl-C end all now."""
+    """Wait for the threads at exit, because XLA aborts if Python shuts down while it is running.
+
+    After Ctrl-C, wait only briefly, and then end the process by the signal.
+    """
     interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     for thread in [thread for thread in threading.enumerate() if thread.name == NAME]:
         thread.join(GRACE_SECONDS if interrupted else None)

@@ -1,4 +1,4 @@
-"""The chunk function, and the threads that run it on this machine's cores and devices."""
+"""The `Workers` protocol, and `Local`, which runs chunks on this machine's cores and devices."""
 
 import functools
 from collections.abc import Callable
@@ -19,7 +19,7 @@ Submit = Callable[[list[Arguments]], Future[list[Recorded]]]
 
 
 def run_chunks(compiled: Callable[..., Any], x64: bool, chunks: list[Arguments]) -> list[Recorded]:
-    """What every worker does, here or on a cluster. XLA releases the GIL while it runs."""
+    """Run a compiled program on each chunk. XLA releases the GIL, so threads run in parallel."""
     with jax.enable_x64(x64):  # a thread does not inherit it
         return [jax.device_get(jax.block_until_ready(compiled(*chunk))) for chunk in chunks]
 
@@ -31,21 +31,21 @@ class Workers(Protocol):
     def hardware(self) -> Hardware: ...
 
     def load(self, program: Program, example: Arguments) -> Submit:
-        """Trace a program, and leave it compiling."""
+        """Trace a program and start compiling it. Returns the function that submits its chunks."""
 
     def close(self) -> None:
         """Drop the work that has not begun."""
 
 
 class Local:
-    """A thread for each GPU, or for each core."""
+    """The `Workers` of this machine: a thread for each GPU, or for each core."""
 
     chunks_a_task = 1
 
     def __init__(self) -> None:
         self.hardware, self.devices = find_hardware(), local_devices()
         self.runners = Threads([i % len(self.devices) for i in range(self.hardware.workers)])
-        # Apart from the runners, so that no compilation queues behind chunks.
+        # Compilers have their own threads, so that no compilation queues behind chunks.
         self.compilers = Threads(range(CORES))
 
     def load(self, program: Program, example: Arguments) -> Submit:

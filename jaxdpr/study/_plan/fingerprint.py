@@ -1,8 +1,9 @@
-"""What a value is and does, as named facts that are the same in every process.
+"""Fingerprints of values and code, which tell whether a study has changed between runs.
 
-A user's function is its instructions, its defaults, and whatever it reads from its closure and its
-module, followed to any depth. Where it was typed, its comments and its docstring do not count.
-Installed code goes by its name, and by the values that it closes over.
+A fingerprint is a dict of named facts, and is the same in every process. That of a user's function
+covers its instructions, its defaults, and whatever it reads from its closure and its module,
+followed recursively. Its location, comments and docstring do not count. Installed code is
+identified by its name and the values that it closes over.
 """
 
 import dataclasses
@@ -44,7 +45,10 @@ _PLAIN = (bool, int, float, complex, str, bytes, range, type(None), type(...))
 
 
 def facts(**values: Any) -> Facts:
-    """For example `{"problem.sigma": "2.0", "SCALE in problem.signal": "3"}`."""
+    """The fingerprint of the given values, as a dict from names to text.
+
+    For example, `{"problem.sigma": "2.0", "SCALE in problem.signal": "3"}`.
+    """
     walk = _Walk()
     for name, value in values.items():
         walk.visit(name, value)
@@ -133,7 +137,7 @@ def _plain_text(value: Any) -> str | None:
 
 
 def _parts(value: Any) -> list[tuple[str, Any]]:
-    """What a value is made of, each with the text that leads to it from the value's name."""
+    """The parts of a value, each with the suffix that names it, such as ".sigma" or "[0]"."""
     if dataclasses.is_dataclass(value):
         return [(f".{f.name}", getattr(value, f.name, None)) for f in dataclasses.fields(value)]
     if isinstance(value, Mapping):
@@ -172,7 +176,7 @@ def _is_users(thing: Any) -> bool:
 
 
 def _is_written_by_hand(key: str, member: Any) -> bool:
-    """Leave out what Python, dataclasses and equinox add to a class."""
+    """Whether the user wrote a class member, and not Python, dataclasses or equinox."""
     if not key.startswith("__"):
         return key != "_abc_impl"
     function = inspect.unwrap(member) if inspect.isfunction(member) else None
@@ -228,7 +232,10 @@ def _values_read(code: types.CodeType, scope: Mapping[str, Any]) -> dict[str, An
 
 
 def _only_adds_to(value: Any, use: Sequence[dis.Instruction]) -> bool:
-    """`log.append(…)`, `calls += 1` and `calls[0] += 1` change a variable, and no result."""
+    """Whether code only accumulates into a variable, as in `log.append(…)` or `calls += 1`.
+
+    Such a variable changes from run to run without affecting results, so it is not fingerprinted.
+    """
     if isinstance(value, list | set) and use[1].opcode in dis.hasname:
         return use[1].argval in ("add", "append", "extend")
     if len(use) < 4 or use[1].opname != "LOAD_CONST":

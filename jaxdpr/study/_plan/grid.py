@@ -66,14 +66,14 @@ def _parse_axis(key: str, values: Any) -> Axis:
 
 
 def _plain(value: Any) -> Any:
-    """An array of one number as Python's. A float32 goes by its digits, so 0.1 selects it."""
+    """Turn a scalar array into a Python number. A float32 0.1 becomes 0.1, so `sel` finds it."""
     if getattr(value, "shape", None) != ():
         return value
     return float(str(np.float32(value))) if value.dtype == np.float32 else value.item()
 
 
 def _labels(values: list[Any]) -> list[Any]:
-    """Plain values label themselves, modules go by their class, and anything else by position."""
+    """Label an axis by its values if they are plain, else by their class names or positions."""
     if all(isinstance(value, int | float) for value in values):
         return values
     if all(isinstance(value, int | float | str | None) for value in values):
@@ -96,7 +96,7 @@ def field_keys(prefix: str, node: Any) -> Iterator[str]:
 
 
 def replace_fields(prefix: str, node: Any, changes: Mapping[str, Any]) -> Any:
-    """Rebuild through the constructors, so that every value is checked as if a user typed it."""
+    """A copy of `node` with the dotted `changes`, made by its constructors so they are checked."""
     node = changes.get(prefix, node)
     fields = {
         name: replace_fields(f"{prefix}.{name}", getattr(node, name), changes)

@@ -15,7 +15,7 @@ from jaxdpr.study._plan.grid import Axis
 from jaxdpr.study._plan.program import Program
 
 RESERVED = {STATUS, "method", "moment", "path", "section", "statistic", "step"}
-SECTION_PATHS = (2**12, 2**16)  # an average of quantiles is off by about 1/(3 × section) in level
+SECTION_PATHS = (2**12, 2**16)  # averaged quantiles are off by about 1/(3 × section) in probability
 
 
 class Variable(NamedTuple):
@@ -26,7 +26,10 @@ class Variable(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Consecutive rows of one cell, which stands at each of `positions` in the flattened grid."""
+    """The results of consecutive paths (or sections) of one cell.
+
+    They belong at each of `positions` in the flattened grid.
+    """
 
     method: int
     positions: list[int]
@@ -37,7 +40,11 @@ class Piece(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """A row is a path or, in a study that keeps summaries alone, the moments of a section."""
+    """The variables, dimensions and labels of a study's results.
+
+    Results have one entry along `row_dim` for each path. A study that keeps only summaries has one
+    for each section instead, which is a run of paths reduced to its moments.
+    """
 
     variables: dict[str, Variable]
     names: list[str] | None
@@ -55,12 +62,12 @@ class Layout:
 
     @property
     def cells(self) -> int:
-        """Every method at every point of the grid."""
+        """The number of methods times the number of cells in the grid."""
         return len(self.names or [None]) * math.prod(self.grid_shape)
 
     @property
     def kept(self) -> dict[str, Variable]:
-        """What a row holds at each recorded step."""
+        """The variables as they are kept: unchanged for paths, and as moments for sections."""
         if not self.section:
             return self.variables
         return {
@@ -82,7 +89,10 @@ class Layout:
         return {"not_recorded_by": json.dumps(absent)} if absent else {}
 
     def rows(self, extents: list[int]) -> np.ndarray:
-        """Row labels after growing to each number of paths in turn. A section goes by its end."""
+        """The labels along `row_dim` of a study that grew to each of `extents` paths in turn.
+
+        A path is labelled by its number, and a section by the number of paths up to its end.
+        """
         if not self.section:
             return np.arange(max(extents, default=0))
         ends = [
@@ -94,7 +104,7 @@ class Layout:
 
 
 def section_size(records: int) -> int:
-    """The paths in a section.
+    """The number of paths in a section.
 
     It depends on the study alone, so that neither chunks nor devices change a summary.
     """
@@ -137,7 +147,7 @@ def find_variables(
 
 
 def check_names(variables: dict[str, Variable], axes: list[Axis]) -> None:
-    """Refuse now what xarray would refuse, or take for a coordinate, once the study had run."""
+    """Refuse names that xarray would reject or misread, before the study runs and not after."""
     reserved = RESERVED | {axis.key for axis in axes}
     sizes: dict[str, int] = {}
     for name, variable in variables.items():

@@ -29,7 +29,7 @@ from jaxdpr.study._simulate import (
 
 
 class Structure(NamedTuple):
-    """A cell without its numbers. Hashable, so that it can key the cache of compilations."""
+    """A cell without its numbers. It is hashable, so compilations can be cached by it."""
 
     treedef: Any
     static: tuple[Any, ...]
@@ -37,18 +37,21 @@ class Structure(NamedTuple):
     code: str = ""  # a digest of the user's code, so that editing a global that it reads recompiles
 
     def with_code(self, metrics: Metrics) -> "Structure":
-        """Ready to key a compilation."""
+        """This structure with a digest of the user's code, so that edited code is recompiled."""
         code = facts(cell=self.build([0] * len(self.static)), metrics=metrics)
         return self._replace(code=digest(code))
 
     def build(self, *parts: list[Any]) -> Cell:
-        """Fill in the numbers from lists that each hold None where another holds the leaf."""
+        """Rebuild the cell from lists of leaves, in which None marks a leaf held by another."""
         leaves = zip(self.static, *parts, strict=True)
         return self.treedef.unflatten(next(x for x in leaf if x is not None) for leaf in leaves)
 
 
 def split(cell: Cell) -> tuple[Structure, list[np.ndarray | None]]:
-    """Arrays and floats are numbers. Integers fix shapes and periods, so they are structure."""
+    """Split a cell into its structure and its numbers, which are its floats and arrays.
+
+    Integers belong to the structure, because they fix shapes and periods.
+    """
     leaves, treedef = jax.tree.flatten(cell)
     leaves = [x.item() if isinstance(x, np.integer | np.bool_) else x for x in leaves]
     numbers = [_as_number(x) if eqx.is_array(x) or isinstance(x, float) else None for x in leaves]
@@ -69,7 +72,7 @@ def _as_number(leaf: Any) -> np.ndarray:
 
 
 class Footprint(NamedTuple):
-    """What one path needs, found by tracing alone."""
+    """The memory that one path needs and the variables that it records, found by tracing."""
 
     working_bytes: int
     variables: dict[str, jax.ShapeDtypeStruct]
@@ -86,7 +89,8 @@ def _first_look(
     cell, keys, n = structure.build(numbers), path_keys(seed, jnp.uint32(0)), jnp.int32(1)
     path, noise = start(cell, keys, steps), draw_noise(cell, keys, n)
     if any(x.weak_type and x.dtype.kind == "i" for x in map(jax.typeof, jax.tree.leaves(path))):
-        # A loop turns a Python 0 into a float if its steps do, and the variables follow.
+        # A loop promotes a Python 0 in the state to a float if a step does, and that changes the
+        # dtypes of the variables. So trace the loop too.
         path = take_steps(functools.partial(step, cell, keys), path, noise, n, 0, NOISE_BLOCK)
     return (path, noise), measure(cell, path, n, metrics)
 
@@ -133,13 +137,16 @@ class Program:
 
     @property
     def swept_bytes(self) -> int:
-        """The numbers of which each row of a chunk has its own copy."""
+        """The size of the numbers that differ between cells, which each row needs a copy of."""
         return count_bytes(list(itertools.compress(self.numbers[0], self.varies)))
 
     def arguments(
         self, cells: np.ndarray, paths: np.ndarray, seed: int, record: np.ndarray, sweep: bool
     ) -> tuple[Any, ...]:
-        """The inputs that run one path a row. Without `sweep`, all rows are in the same cell."""
+        """The inputs of a chunk whose rows have these cells and paths.
+
+        Without `sweep`, all rows must be in the same cell.
+        """
         shared = list(self.numbers[cells[0]])
         swept: list[Any] = [None] * len(shared)
         if sweep:

@@ -19,7 +19,7 @@ LONGEST_LISTED_ARRAY = 1000
 
 
 def describe(value: Any) -> Any:
-    """Plain data that says what a value is. Large arrays go by their shape and checksum."""
+    """A value as plain data for JSON. A large array is reduced to its shape and checksum."""
     if dataclasses.is_dataclass(value):
         fields = {f.name: describe(getattr(value, f.name)) for f in dataclasses.fields(value)}
         return {"type": type(value).__qualname__} | fields

@@ -1,1 +1,1 @@
-"""Stage 3: the results land in memory or in a Zarr store."""
+"""Stage 3: the results are kept in memory or in a Zarr store."""

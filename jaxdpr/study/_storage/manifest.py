@@ -18,7 +18,7 @@ MOST_DIFFERENCES = 8
 
 
 class StoreError(ValueError):
-    """A store cannot take this study, and was left as it was."""
+    """A store cannot be read, or cannot take this study. Its contents are left as they were."""
 
 
 def storable(dtype: np.dtype) -> np.dtype:
@@ -91,7 +91,7 @@ class Manifest:
         return found
 
     def joined(self, asked: Self) -> Self:
-        """With the methods and variables that `asked` adds. Refuses any other change."""
+        """This manifest with the methods and variables that `asked` adds. Other changes raise."""
         if differences := self.differences(asked):
             raise StoreError(
                 "the store holds a different study:\n  "
@@ -116,7 +116,7 @@ class Manifest:
         return dataclasses.replace(self, extents=[*self.extents, paths])._with_settings(paths=paths)
 
     def _later_versions(self, asked: Self) -> dict[str, str]:
-        """Other software may carry a study on, and is then listed."""
+        """The attribute that lists software versions, if `asked` resumes with new ones."""
         later = json.loads(self.attrs.get("later_versions", "[]"))
         versions = json.loads(asked.attrs["versions"])
         if versions in [json.loads(self.attrs["versions"]), *later]:
@@ -133,7 +133,10 @@ class Manifest:
 
 
 def _differences(stored: Facts, asked: Facts) -> list[str]:
-    """Changed facts. A fact that only one side has mostly follows from one of those."""
+    """Describe the facts that changed or, if none did, those that only one side has.
+
+    A fact that only one side has is usually the result of another's change, so it would be noise.
+    """
     changed = [name for name in asked if name in stored and asked[name] != stored[name]]
     return [
         f"{name} has changed"

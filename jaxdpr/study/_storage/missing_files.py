@@ -1,4 +1,4 @@
-"""Files that have gone from a store. Zarr would read them as NaN or zero, without a word."""
+"""Finding files that have gone from a store, which Zarr would silently read as NaN or zero."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ Place = tuple[int | slice, ...]
 
 
 def lost_rows(folder: Path, arrays: Mapping[str, Any], manifest: Manifest) -> Iterator[Place]:
-    """Stretches of the status that count as finished, although a file of their values is gone."""
+    """Index each stretch of the status that is marked finished but has lost a file of values."""
     methods = list(manifest.methods)
     for name in arrays.keys() & manifest.variables.keys():
         array, status = arrays[name], arrays[STATUS]
@@ -36,7 +36,7 @@ def lost_labels(folder: Path, arrays: Mapping[str, Any]) -> bool:
 
 
 def _gone(folder: Path, array: Any, cell: tuple[int, ...]) -> list[int]:
-    """Which of a cell's files are not there, counting along its rows."""
+    """The indices of a cell's missing files, along its paths or sections."""
     files = math.ceil(array.shape[len(cell)] / array.chunks[len(cell)])
     rest = (0,) * (array.ndim - len(cell) - 1)
     keys = (array.metadata.encode_chunk_key((*cell, index, *rest)) for index in range(files))

@@ -1,4 +1,4 @@
-"""From the rows of a study to the dataset that a user gets."""
+"""Turning raw results, from memory or a store, into the dataset that a user gets."""
 
 from __future__ import annotations
 
@@ -14,11 +14,15 @@ from jaxdpr.study._storage.store import locate, read_dataset, read_manifest, vis
 if TYPE_CHECKING:
     import xarray as xr
 
-SMALL_BYTES = 2**24  # a result this small is loaded, and then outlives its store
+SMALL_BYTES = 2**24  # a result this small is loaded into memory, so it no longer needs its store
 
 
 def open_store(store: str | os.PathLike[str]) -> xr.Dataset:
-    """Everything in a finished store, as `run` would return it, without the study's code."""
+    """Read the finished study in the folder `store`, as the dataset that `run` would return.
+
+    It has every method in the store, and needs none of the study's code. A large result stays on
+    disk until its values are used.
+    """
     folder = locate(store)
     manifest = read_manifest(folder)  # refuses other folders, and later formats
     if manifest is None or not (arrays := visible_arrays(folder)):
@@ -29,7 +33,7 @@ def open_store(store: str | os.PathLike[str]) -> xr.Dataset:
 
 
 def present(rows: xr.Dataset) -> xr.Dataset:
-    """Trade the status of finished rows for a count of failures, and sections for a summary."""
+    """The dataset that a user gets: with failures counted, and any sections summarized."""
     nonfinite = count_nonfinite(rows)
     result = combine_sections(rows) if "section" in rows.dims else rows.drop_vars(STATUS)
     result = result.assign_attrs(nonfinite_paths=nonfinite)

@@ -1,4 +1,4 @@
-"""Where the pieces of a study land, and how they become a labelled dataset."""
+"""The `Results` protocol, and `InMemory`, which gathers a study's pieces into a dataset."""
 
 from __future__ import annotations
 
@@ -20,19 +20,19 @@ USABLE_MEMORY = 0.8  # the rest is for the chunks, and for summaries
 
 class Results(Protocol):
     def grow(self, paths: int) -> np.ndarray:
-        """Make room for this many paths, which the calls below concern. Returns the row labels."""
+        """Set the number of paths that the other calls cover. Returns the labels of `row_dim`."""
 
     def missing(self, method: int, positions: list[int]) -> list[range]:
-        """The rows of a cell that are unfinished."""
+        """The ranges of paths (or sections) of a cell that are unfinished."""
 
     def write(self, pieces: list[Piece]) -> None: ...
 
     def dataset(self) -> xr.Dataset:
-        """The rows, with their status."""
+        """The results so far, with the status of each path or section."""
 
 
 class InMemory:
-    """Arrays of shape (method, cell, row, step, ...)."""
+    """`Results` held in NumPy arrays of shape (method, cell, path or section, step, ...)."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout

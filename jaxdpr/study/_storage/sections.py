@@ -1,4 +1,4 @@
-"""Keeping summaries alone: paths are gathered into sections, of which only moments remain."""
+"""`keep="summaries"`: paths are gathered into sections, and only their moments are kept."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class _Section:
 
 
 class Sections:
-    """Takes paths in any order, and gives `results` a row whenever a section is complete."""
+    """Gathers paths in any order, and writes each section's moments once it is complete."""
 
     def __init__(self, layout: Layout, results: Results) -> None:
         self.layout, self.results = layout, results
@@ -77,7 +77,7 @@ class Sections:
 
 
 def _moments_by_step(values: np.ndarray, method: str) -> np.ndarray:
-    """One row of moments, with a few steps in float64 at a time."""
+    """The moments of one section, computed a few steps at a time to keep float64 copies small."""
     slabs = np.array_split(values, min(len(values), 1 + 8 * values.size // SLAB_VALUES))
     return np.concatenate([moments(slab, method) for slab in slabs])[None]
 

@@ -1,8 +1,8 @@
-"""A study on disk: a Zarr store that survives a kill at any moment.
+"""A study on disk, as a Zarr store that stays valid if the process is killed at any moment.
 
-Zarr replaces each file by renaming, so no file is ever half written. The manifest is written
-before the arrays that it describes, and a row's status after its values. Readers go by the
-consolidated metadata, which changes in one step. Whatever is unfinished reads as NaN.
+Zarr replaces each file by renaming, so no file is ever half written. The manifest is written before
+the arrays that it describes, and a path's status after its values. Readers use the consolidated
+metadata, which changes in one step. Whatever is unfinished reads as NaN.
 """
 
 from __future__ import annotations
@@ -35,7 +35,11 @@ STATUS_MEANING = "-1 is unfinished, 0 is finished, and more counts paths that tu
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """None where a store may be begun: no folder, an empty one, or one killed as it began."""
+    """A store's manifest, or None if a new store may be made in the folder.
+
+    That is so if the folder is missing or empty, or holds only what a run left when it was killed
+    before writing a manifest. Any other folder raises.
+    """
     if not folder.exists():
         return None
     try:
@@ -84,7 +88,7 @@ def locate(store: Any) -> Path:
 
 @contextlib.contextmanager
 def writing(folder: Path, study: Study, platform: str) -> Iterator[Store]:
-    """The store, for this run alone. The system frees the lock if the process dies."""
+    """Open the store for writing, under a lock that the system frees if the process dies."""
     from filelock import FileLock, Timeout
 
     asked = Manifest.of(study, platform)
@@ -106,7 +110,7 @@ def writing(folder: Path, study: Study, platform: str) -> Iterator[Store]:
 
 
 class Store:
-    """The part of a store that one study asks for: its methods, and its first rows."""
+    """`Results` in a Zarr store, limited to the methods and paths that one study asks for."""
 
     def __init__(
         self,
@@ -122,14 +126,14 @@ class Store:
         self.rows, self.laid_out = 0, False
 
     def forget_missing_files(self) -> None:
-        """Whatever has lost a file is unfinished again."""
+        """Mark results whose files are gone as unfinished, and rewrite any missing labels."""
         for place in lost_rows(self.folder, self.arrays, self.manifest):
             self.arrays[STATUS][place] = UNFINISHED
         if lost_labels(self.folder, self.arrays):
             self._follow_manifest()
 
     def grow(self, paths: int) -> np.ndarray:
-        """Writes nothing yet, so a method that fails before its first result leaves no mark."""
+        """Plan for this many paths. Nothing is written yet, so an early failure leaves no mark."""
         self.manifest, self.laid_out = self.manifest.grown(paths), False
         rows = self.layout.rows(self.manifest.extents)
         if self.layout.section and paths not in rows:
@@ -153,7 +157,7 @@ class Store:
             if pieces and not self.laid_out:
                 self._follow_manifest()
             for method, positions, rows, values, status in _joined(pieces):
-                # A variable that only the method's other cells record has its files too.
+                # Write NaN for what only other cells record, or its files would seem lost.
                 blank = {k: np.nan for k, v in self.layout.kept.items() if method not in v.absent}
                 for position in positions:
                     place = self._place(method, position, rows)
@@ -211,7 +215,7 @@ class Store:
 
 
 def visible_arrays(folder: Path, mode: Literal["r", "r+"] = "r") -> dict[str, Any]:
-    """The arrays as readers see them, which is with every result that was ever written."""
+    """The arrays in the consolidated metadata, which include every result written so far."""
     if not (folder / "zarr.json").exists():
         return {}
     import zarr
@@ -249,11 +253,11 @@ def _require(
     else:
         array.resize(shape)
         array = array.update_attributes(attrs)
-    return array.with_config({"write_empty_chunks": True})  # so that a missing file is a loss
+    return array.with_config({"write_empty_chunks": True})  # so that a missing file means data loss
 
 
 def _joined(pieces: list[Piece]) -> Iterator[Piece]:
-    """Neighbouring pieces as one, since Zarr charges by the write."""
+    """Join neighbouring pieces, because each write to Zarr has a fixed cost."""
     neighbours: list[list[Piece]] = []
     for piece in sorted(pieces, key=lambda p: (p.method, p.positions[0], p.rows.start)):
         last = neighbours[-1][-1] if neighbours else None

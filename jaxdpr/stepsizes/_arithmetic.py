@@ -1,4 +1,4 @@
-"""Arithmetic that survives float32: squares and ratios of data of any scale."""
+"""Squares, ratios and products that neither overflow nor underflow in float32."""
 
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -17,14 +17,21 @@ LARGEST_RATIO = 2.0**30  # its square gives a stepsize of exactly one, in either
 
 
 class MeanSquare(NamedTuple):
-    """A smoothed square, held in a unit that follows the data: 1e20 and 1e-20 square safely."""
+    """A smoothed square D, stored in a unit that follows the size of the data.
+
+    The unit lets values such as 1e20 and 1e-20 be squared in float32.
+    """
 
     scaled: Compensated
     size: Values | None  # a fading maximum of the data; the unit is the power of two below it
 
     @classmethod
     def start(cls, zeros: Values, moderate: bool) -> Self:
-        """Moderate data need no unit, which would take a third of a lone series' time."""
+        """Start from D = 0.
+
+        `moderate` says that the data can be squared safely as they are. The rescaling is then
+        skipped, which saves about a third of the time on a single series.
+        """
         return cls(Compensated.exactly(zeros), None if moderate else zeros)
 
     def update(self, x: Values, stepsize: Values) -> "MeanSquare":
@@ -36,7 +43,7 @@ class MeanSquare(NamedTuple):
         return MeanSquare(scaled + stepsize * (jnp.square(in_units(x, size)) - scaled.value), size)
 
     def beside(self, x: Values) -> tuple[Values, Values]:
-        """x² and D in one unit. D is lifted just clear of zero, so that it can divide."""
+        """x² and D in the same unit. D is raised slightly, so that it is safe to divide by."""
         lift = 8 * np.sqrt(jnp.finfo(x.dtype).tiny)
         return jnp.square(in_units(x, self.size)), self.scaled.value + lift
 
@@ -57,7 +64,7 @@ def unit_below(size: Values) -> Values:
 
 
 def in_units(x: Values, size: Values | None) -> Values:
-    """x / unit_below(size): exact, and with no division."""
+    """x / unit_below(size), computed exactly and without a division."""
     if size is None:
         return x
     exponent = _exponent_bits(size)
@@ -81,7 +88,7 @@ def product(*factors: Values) -> Values:
 
 
 def cast(tree: Tree, dtype: Any) -> Tree:
-    """Hyperparameters in the precision of the data."""
+    """Convert the floats of a pytree, such as a rule's hyperparameters, to `dtype`."""
 
     def convert(leaf: Any) -> Any:
         is_float = isinstance(leaf, float) or eqx.is_inexact_array(leaf)

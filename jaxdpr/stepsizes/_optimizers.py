@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 
 class ScaleByRuleState(NamedTuple):
     count: Int[Array, ""]  # type: ignore[assignment]
-    memory: PyTree[Array]  # the rule's memory in the place of each parameter
+    memory: PyTree[Array]  # the parameters' pytree, with the rule's memory at each leaf
 
 
 def scale_by_rule(rule: Rule) -> "optax.GradientTransformation":
-    """Multiply each coordinate of the gradient g by a stepsize of its own, chosen from e = −g.
+    """An optax transformation that scales each coordinate of the gradient by its own stepsize.
+
+    `rule` chooses that stepsize, taking minus the gradient as its error e.
 
     Like every `scale_by_*`, it keeps the sign: chain it with `optax.scale_by_learning_rate`. On
     the loss ½(params − y)², at learning rate 1, it equals `smooth(rule, y, initial=params)`.
@@ -60,7 +62,9 @@ def scale_by_rule(rule: Rule) -> "optax.GradientTransformation":
 
 
 def scale_by_bakf(target: float = 0.0) -> "optax.GradientTransformation":
-    """`scale_by_rule` for plug-in BAKF.
+    """An optax transformation that scales each coordinate by its plug-in `BAKF` stepsize.
+
+    It is short for `scale_by_rule(BAKF(McClain(target)))`.
 
     Args:
         target: Where the inner McClain stepsize settles. At zero it is 1/n, as in `BAKF()`.

@@ -1,4 +1,4 @@
-"""What a stepsize rule is, and the smoothing m += a·(y − m) that every rule drives."""
+"""The base class of stepsize rules, and the smoothing m += a·(y − m) that they all drive."""
 
 import abc
 from typing import Any, NamedTuple
@@ -18,7 +18,15 @@ Entry = int | Int[Array, ""] | tuple[int | Int[Array, ""], ...]
 
 
 class Known(NamedTuple):
-    """What a rule may know beforehand. None stands for unknown."""
+    """What a stepsize rule is told before the first observation. None stands for unknown.
+
+    Attributes:
+        steps: The number of observations to come.
+        initial: The first estimate m₀, or a table of them. If None, m₀ is the first observation.
+        sigma: The standard deviation of the noise.
+        discount: The discount factor γ of value iteration.
+        moderate: Whether the data can be squared without overflow or underflow.
+    """
 
     steps: int | None = None
     initial: Any = None  # m₀, or a whole table of them; if None, m₀ is the first observation
@@ -35,7 +43,14 @@ class Known(NamedTuple):
 
 
 class Step(NamedTuple):
-    """What a rule sees of one observation y."""
+    """What a rule is told about one observation y, in order to choose its stepsize.
+
+    Attributes:
+        error: e = y − estimate.
+        estimate: The estimate before this step. None if optax is not given the parameters.
+        n: The number of observations so far, including this one. `count` is n as a float.
+        time: Like n, but counting missing observations too.
+    """
 
     error: Values  # y − estimate
     estimate: Values | None  # before this step; None if optax is not given the parameters
@@ -48,7 +63,7 @@ class Step(NamedTuple):
 
 
 class Visit(NamedTuple):
-    """An observation of one entry of a table."""
+    """An observation `value` of one entry of a `Table`, whose index is `entry`."""
 
     entry: Entry
     value: Values
@@ -68,7 +83,15 @@ class Smoother(eqx.Module):
 
 
 class Table(eqx.Module):
-    """A lookup table in which every entry has a smoother and a clock of its own."""
+    """A lookup table whose entries are smoothed separately, each with its own stepsize.
+
+    Make one with `rule.table(initial)`, update it with `rule.visit`, and read its `estimate`.
+
+    Attributes:
+        entries: The estimate and the rule's memory for each entry.
+        visits: The number of observations of each entry.
+        stepsize: The stepsize of the latest visit.
+    """
 
     entries: Smoother
     visits: Int[Array, "..."]
@@ -80,9 +103,10 @@ class Table(eqx.Module):
 
 
 class Rule(Method):
-    """A stepsize rule: `start` and `choose`, written elementwise.
+    """The base class of stepsize rules, which choose a in the update m += a·(y − m).
 
-    Those two serve studies (a rule is a method), `smooth`, lookup tables and optax alike.
+    Write `choose`, and `start` if the rule has a memory, both elementwise. The rule then works as a
+    method in a study, and with `smooth`, lookup tables and optax.
     """
 
     def start(self, known: Known, zeros: Values) -> PyTree[Array]:
@@ -104,7 +128,7 @@ class Rule(Method):
         )
 
     def advance(self, smoother: Smoother, y: Values, n: Array, time: Array) -> Smoother:
-        """Take in observation n."""
+        """The smoother after observation number n, whose value is y."""
         level = smoother.level
         if not smoother.has_initial:
             level = Compensated(jnp.where(n == 1, y, level.base), level.owed)
@@ -137,7 +161,7 @@ class Rule(Method):
         return self._table(known) if np.ndim(known.initial) else self.smoother(known, jnp.zeros(()))
 
     def ask(self, key: PRNGKeyArray, state: Smoother | Table, n: Int[Array, ""]) -> Values:
-        """The estimate, which value iteration builds its next observation from."""
+        """Return the estimate, from which value iteration builds its next observation."""
         return state.estimate
 
     def tell(
@@ -161,7 +185,7 @@ class Rule(Method):
 
 
 def _checked_entry(entry: Entry, shape: tuple[int, ...]) -> tuple[Any, ...]:
-    """JAX would quietly drop an update that is out of range, or one of two to the same entry."""
+    """The entry as a tuple of indices. Raises where JAX would silently drop an update."""
     indices = entry if isinstance(entry, tuple) else (entry,)
     if len(indices) != len(shape) or not all(map(_is_index, indices)):
         raise IndexError(f"entry must name one place in a table of shape {shape}, got {entry!r}")
@@ -172,5 +196,5 @@ def _checked_entry(entry: Entry, shape: tuple[int, ...]) -> tuple[Any, ...]:
 
 
 def _is_index(index: Any) -> bool:
-    """A boolean would select every entry."""
+    """Whether this is one integer. A boolean is not, since it would select every entry."""
     return jnp.isscalar(index) and jnp.issubdtype(jnp.result_type(index), jnp.integer)

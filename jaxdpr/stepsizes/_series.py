@@ -1,4 +1,4 @@
-"""Smoothing real series, with gaps."""
+"""`smooth`: applies a stepsize rule to real series, which may have missing values."""
 
 import functools
 import math
@@ -18,12 +18,14 @@ from jaxdpr._xla.kernels import fused_scan
 from jaxdpr.stepsizes._arithmetic import Values, cast
 from jaxdpr.stepsizes._rule import Known, Rule, Smoother
 
-SHARE = 2**17  # observations; their copies stay in the cache, and the allocator reuses them
-FEWEST_LANES = 16  # series in a share; with fewer, threads fight over cache lines
+SHARE = 2**17  # observations that a thread takes at once, few enough to stay in the cache
+FEWEST_LANES = 16  # the fewest series that a thread takes, or threads fight over cache lines
 MODERATE = 1e30  # sizes within this factor of one square safely in float64
 
 
 class Smoothed(NamedTuple):
+    """The result of `smooth`: the `estimate` mₖ and the `stepsize` aₖ at every step."""
+
     estimate: Float[Array, "*batch steps"]
     stepsize: Float[Array, "*batch steps"]
 
@@ -82,7 +84,7 @@ def _one_a_series(initial: Any, batch: tuple[int, ...]) -> Any:
 
 
 def _refuse_infinities(series: Any, dtype: np.dtype) -> None:
-    """One would turn all that follows it into NaN."""
+    """Raise on an infinite observation, which would make every later estimate NaN."""
     if len(infinite := np.argwhere(np.abs(series) > np.finfo(dtype).max)):
         raise ValueError(
             f"observations{infinite[0].tolist()} is infinite, or too large for {dtype}. "
@@ -91,7 +93,10 @@ def _refuse_infinities(series: Any, dtype: np.dtype) -> None:
 
 
 def _smooth_on_all_cores(rule: Rule, series: np.ndarray, initial: np.ndarray | None) -> Smoothed:
-    """A kernel uses one core, so a large batch is cut into equal shares, which compile once."""
+    """Smooth a batch of series, sharing a large one between threads, as a kernel uses one core.
+
+    The shares have equal size, so that one compilation serves them all.
+    """
     if has_gaps := not np.isfinite(series).all():
         _refuse_infinities(series, series.dtype)
     count, steps = math.prod(series.shape[:-1]), series.shape[-1]
@@ -121,7 +126,7 @@ def _is_moderate(series: np.ndarray, initial: np.ndarray | None) -> bool:
 def _smooth(
     rule: Rule, series: Any, initial: Any, has_gaps: bool, moderate: bool = False
 ) -> Smoothed:
-    """The results have time first, so that NumPy can put it last without a copy."""
+    """Run the smoother. Results have time first, and NumPy moves it last without a copy."""
     *batch, steps = series.shape
     rule, initial = cast((rule, initial), series.dtype)
 

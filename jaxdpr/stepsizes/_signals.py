@@ -16,7 +16,7 @@ Signal = ArrayLike | Callable[[Values], ArrayLike]
 
 
 class ConstantSignal(eqx.Module):
-    """θₖ = level."""
+    """The signal θₖ = level, which is the same at every step k."""
 
     level: float = eqx.field(default=10.0, converter=checks.real)
 
@@ -28,7 +28,10 @@ class ConstantSignal(eqx.Module):
 
 
 class Decaying(eqx.Module):
-    """θₖ = limit + height/(k + 1)^power. At power 1.5, `OracleBounds` has h = 2·height."""
+    """The signal θₖ = limit + height/(k + 1)^power, which decays towards `limit`.
+
+    At power 1.5 it meets the condition of `OracleBounds`, with h = 2·height.
+    """
 
     limit: float = eqx.field(default=1.0, converter=checks.real)
     height: float = eqx.field(default=10.0, converter=checks.real)
@@ -44,7 +47,7 @@ class Decaying(eqx.Module):
 
 
 class Concave(eqx.Module):
-    """θₖ = height·(1 − exp(−k/duration))."""
+    """The signal θₖ = height·(1 − exp(−k/duration)), which rises fast and then levels off."""
 
     height: float = eqx.field(default=10.0, converter=checks.real)
     duration: float = eqx.field(default=50.0, converter=checks.real)
@@ -58,7 +61,7 @@ class Concave(eqx.Module):
 
 
 class DelayedRise(eqx.Module):
-    """θₖ = height/(1 + exp(−(k − delay)/duration)): flat, then rising, then flat again."""
+    """The signal θₖ = height/(1 + exp(−(k − delay)/duration)), which rises around step `delay`."""
 
     height: float = eqx.field(default=10.0, converter=checks.real)
     delay: float = eqx.field(default=100.0, converter=checks.real)
@@ -74,7 +77,7 @@ class DelayedRise(eqx.Module):
 
 
 class Jump(eqx.Module):
-    """θₖ = 0 before step `at`, and `height` from then on."""
+    """The signal that is 0 before step `at`, and `height` from then on."""
 
     height: float = eqx.field(default=10.0, converter=checks.real)
     at: float = eqx.field(default=100.0, converter=checks.real)
@@ -88,7 +91,7 @@ class Jump(eqx.Module):
 
 
 class RandomWalk(eqx.Module):
-    """θₖ = θₖ₋₁ + N(0, sigma²) from θ₀ = start, drawn afresh for each path."""
+    """The signal θₖ = θₖ₋₁ + N(0, sigma²) from θ₀ = start, drawn afresh for each path."""
 
     sigma: float = eqx.field(default=0.1, converter=checks.real)
     start: float = eqx.field(default=0.0, converter=checks.real)

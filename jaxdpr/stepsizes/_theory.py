@@ -21,7 +21,13 @@ from jaxdpr.stepsizes._tracking import NoisySignal
 
 
 class ExactError(NamedTuple):
-    """The error mₖ − θₖ after each step."""
+    """The result of `exact_error`: the moments of the error mₖ − θₖ after each step.
+
+    Attributes:
+        mean_squared_error: bias² + variance.
+        bias: E mₖ − θₖ.
+        variance: Var mₖ.
+    """
 
     mean_squared_error: Float[Array, " steps"]
     bias: Float[Array, " steps"]
@@ -34,9 +40,17 @@ def exact_error(
     sigma: float = 1.0,
     initial: float | None = None,
 ) -> ExactError:
-    """E(mₖ − θₖ)² = (E mₖ − θₖ)² + λₖσ² for stepsizes that ignore the data. Differentiable.
+    """The exact error of smoothing a signal with given stepsizes, without any simulation.
 
-    Without `initial` the estimate starts at the first observation, whatever a₁ is.
+        E(mₖ − θₖ)² = (E mₖ − θₖ)² + λₖσ²,   λₖ = aₖ² + (1 − aₖ)²λₖ₋₁
+
+    The result is differentiable.
+
+    Args:
+        stepsizes: a₁, a₂, …, which must not depend on the data.
+        signal: θ, as a number, an array or a function of k.
+        sigma: The standard deviation of the noise.
+        initial: m₀. Without it the estimate starts at the first observation, whatever a₁ is.
     """
     check_signal(checks.real(signal))
     problem = NoisySignal(signal, sigma, initial)
@@ -64,7 +78,7 @@ def _advance_moments(moments: Any, now: Any) -> tuple[Any, Any]:
 
 
 def oracle_stepsizes(signal: Signal, sigma: float, steps: int) -> Float[Array, " steps"]:
-    """The sequence of `OracleBAKF`."""
+    """The first `steps` stepsizes of `OracleBAKF` for this signal and noise, as an array."""
     checks.integer("steps", steps)
     checks.non_negative("sigma", sigma)
     return smooth(OracleBAKF(signal, sigma), np.zeros(steps)).stepsize
@@ -72,10 +86,14 @@ def oracle_stepsizes(signal: Signal, sigma: float, steps: int) -> Float[Array, "
 
 @dataclasses.dataclass(frozen=True)
 class OracleBounds:
-    """Bounds on `OracleBAKF` for a signal with |θₖ − θ*| ≤ h/(2(k + 1)^1.5).
+    """Bounds on `OracleBAKF` for a signal with |θₖ − θ*| ≤ h/(2(k + 1)^1.5) (Xue 2018).
 
     The constants are b = ⌈4h²/σ²⌉, l = max(b + 1, 4) and c = l + b. Each bound takes steps k and
-    returns NumPy float64. Where the theorem is silent, it returns the trivial bound.
+    returns NumPy float64. At steps that the theorem does not cover, it returns the trivial bound.
+
+    Attributes:
+        h: The constant that bounds the distance from the signal to its limit θ*.
+        sigma: The standard deviation of the noise.
     """
 
     h: float

@@ -21,7 +21,9 @@ def errors(estimate: Values, truth: Values) -> dict[str, Array]:
 
 
 class NoisySignal(Problem):
-    """Observe θₖ + N(0, sigma²), and estimate θₖ. Records `error` and `squared_error`.
+    """The problem of tracking a signal θₖ from observations θₖ + N(0, sigma²).
+
+    It records `error` and `squared_error`.
 
     Attributes:
         signal: A number, an array θ₁, θ₂, …, a function of k, or a `RandomWalk`.

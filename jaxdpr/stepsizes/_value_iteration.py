@@ -27,9 +27,10 @@ def _check_common(problem: "OneState | FiniteMDP") -> None:
 
 
 class OneState(Problem):
-    """Observe N(reward, sigma²) + discount·estimate. The true value is reward/(1 − discount).
+    """The problem of approximate value iteration with a single state.
 
-    Records `error` and `squared_error`.
+    Each observation is N(reward, sigma²) + discount·estimate, and the estimate starts at `initial`.
+    It records `error` and `squared_error` against the true value, reward/(1 − discount).
     """
 
     reward: float = eqx.field(default=1.0, converter=checks.real)
@@ -61,7 +62,7 @@ class Transition(NamedTuple):
 
 
 class FiniteMDP(Problem):
-    """Learn the action values Q of a Markov decision process in a lookup table.
+    """The problem of learning the action values Q of a Markov decision process in a lookup table.
 
     Each step draws a state and an action uniformly, and observes the reward, with N(0, sigma²)
     noise, plus discount·max Q(next state). Records `squared_error`, the mean over the table, and
@@ -70,6 +71,9 @@ class FiniteMDP(Problem):
     Attributes:
         transitions: Probabilities, indexed by state, action and next state.
         rewards: Means, indexed by state and action.
+        discount: The discount factor, in [0, 1).
+        sigma: The standard deviation of a reward.
+        initial: The value at which every entry of the table starts.
     """
 
     transitions: Float[Array, "state action state"] = eqx.field(converter=checks.real)
@@ -95,7 +99,7 @@ class FiniteMDP(Problem):
 
     @classmethod
     def random(cls, states: int = 10, actions: int = 3, seed: int = 0, **settings: float) -> Self:
-        """A process with rewards uniform on (0, 2), and a few likely next states an action."""
+        """A random process: rewards uniform on (0, 2), and a few likely next states per action."""
         checks.integer("states", states)
         checks.integer("actions", actions)
         rng = np.random.default_rng(seed)
@@ -103,7 +107,7 @@ class FiniteMDP(Problem):
         return cls(transitions, rng.uniform(0, 2, (states, actions)), **settings)  # type: ignore[arg-type]
 
     def optimal_values(self) -> ActionValues:
-        """Q*, the limit of exact value iteration. Policy iteration reaches it in a few steps."""
+        """The optimal action values Q*, found by policy iteration."""
 
         def improve(carry: tuple[Array, ActionValues]) -> tuple[Array, ActionValues]:
             _, q = carry

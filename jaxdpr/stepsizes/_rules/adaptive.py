@@ -1,4 +1,4 @@
-"""Rivals that lengthen the step while errors keep their sign, and shorten it when they do not."""
+"""Rules that adapt the stepsize to whether successive errors e = y − m keep their sign."""
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,7 +12,13 @@ Pair = tuple[Array, Array]
 
 
 class Kesten(Rule):
-    """a = scale/(scale + K − 1), where K = n for n ≤ 2, and then grows when e changes sign."""
+    """The rule of Kesten (1958), which shrinks the stepsize only when the error changes sign.
+
+        a = scale/(scale + K − 1)
+
+    K is n for the first two steps, and then grows by one at each change of sign. A larger `scale`
+    makes the stepsize fall more slowly.
+    """
 
     scale: float = eqx.field(default=10.0, converter=checks.real)
 
@@ -30,7 +36,11 @@ class Kesten(Rule):
 
 
 class TriggLeach(Rule):
-    """a = |smoothed e| / smoothed |e|, or 1 while every error has been zero."""
+    """The rule of Trigg and Leach (1967): a = |smoothed e| / smoothed |e|, for the errors e.
+
+    Both averages are exponential, with the stepsize `smoothing`. While every error has been zero, a
+    = 1.
+    """
 
     smoothing: float = eqx.field(default=0.1, converter=checks.real)
 
@@ -48,7 +58,7 @@ class TriggLeach(Rule):
 
 
 class LearnedStepsize(Rule):
-    """A stepsize that itself follows a gradient, within [floor, 1].
+    """The base class of rules that learn their stepsize by gradient steps, within [floor, 1].
 
     Attributes:
         rate: How fast it learns, in units of 1/y². These rules are not scale-free.
@@ -78,7 +88,16 @@ class LearnedStepsize(Rule):
 
 
 class Saridis(LearnedStepsize):
-    """a ← a·exp((rate·eₙeₙ₋₁ − decay)·a) from the second step on, in Mirozahmedov's form."""
+    """Saridis's rule in Mirozahmedov's form, which raises the stepsize when errors agree in sign.
+
+        a ← a·exp((rate·eₙeₙ₋₁ − decay)·a),   from the second step on
+
+    Attributes:
+        rate: The weight of the product of the last two errors, in units of 1/y².
+        first: The stepsize to start from.
+        floor: The smallest stepsize. The largest is one.
+        decay: How fast the stepsize falls while the errors are uncorrelated.
+    """
 
     decay: float = eqx.field(default=0.1, converter=checks.real)
 
@@ -93,7 +112,15 @@ class Saridis(LearnedStepsize):
 
 
 class Benveniste(LearnedStepsize):
-    """Gradient-adaptive: aₙ = aₙ₋₁ + rate·ψe, then ψ ← (1 − aₙ₋₁)ψ + e."""
+    """The gradient-adaptive rule (Benveniste et al. 1990), which descends the squared error e².
+
+        aₙ = aₙ₋₁ + rate·ψe,   then ψ ← (1 − aₙ₋₁)ψ + e
+
+    Attributes:
+        rate: How fast the stepsize adapts, in units of 1/y².
+        first: The stepsize to start from.
+        floor: The smallest stepsize. The largest is one.
+    """
 
     rate: float = eqx.field(default=0.001, converter=checks.real)
 
@@ -104,7 +131,15 @@ class Benveniste(LearnedStepsize):
 
 
 class IDBD(LearnedStepsize):
-    """Incremental delta-bar-delta: log a += rate·eh, then h ← (1 − a)h + ae."""
+    """Incremental delta-bar-delta (Sutton 1992), which takes gradient steps in log a.
+
+        log a += rate·eh,   then h ← (1 − a)h + ae,   for the error e
+
+    Attributes:
+        rate: How fast the stepsize adapts, in units of 1/y².
+        first: The stepsize to start from.
+        floor: The smallest stepsize. The largest is one.
+    """
 
     def choose(self, memory: Pair, step: Step) -> tuple[Values, Pair]:
         stepsize, h = memory

@@ -21,7 +21,7 @@ from jaxdpr.stepsizes._signals import Signal, check_covers, check_signal, value_
 def next_variance(
     variance: Compensated, stepsize: Values, contraction: Values | float = 1.0
 ) -> Compensated:
-    """λ ← a² + (1 − contraction·a)²λ, as an increment, because 1 − a rounds a small a away."""
+    """λ ← a² + (1 − contraction·a)²λ, added as an increment because 1 − a would lose a small a."""
     shrink = contraction * stepsize
     return variance + (stepsize * stepsize - shrink * (2 - shrink) * variance.value)
 
@@ -57,14 +57,18 @@ class PlugInMemory(NamedTuple):
 
 
 class BAKF(Rule):
-    """Plug-in BAKF, which estimates both the bias and the noise, and needs no tuning.
+    """The plug-in bias-adjusted Kalman filter (George and Powell 2006; Xue 2018).
+
+    It estimates both the bias and the noise from the errors e = y − m, so it needs no tuning:
 
         B += ν(e − B),   D += ν(e² − D),   ρ = clip(B²/D, 0, 1)
-        a = (λ + ρ)/(1 + λ),   σ̂² = (D − B²)/(1 + λ)
+        a = (λ + ρ)/(1 + λ),   σ̂² = (D − B²)/(1 + λ),   λ ← a² + (1 − a)²λ
+
+    Here λσ² is the variance of the estimate m. Studies record σ̂ as "sigma_estimate".
 
     Attributes:
-        inner: The rule for ν. The default, 1/n, suits a signal that settles; `McClain(0.1)`
-            keeps tracking one that does not.
+        inner: The rule for ν. The default, 1/n, suits a signal that settles; `McClain(0.1)` keeps
+            tracking one that does not.
     """
 
     inner: Rule = SampleMean()
@@ -100,7 +104,7 @@ class KnownSigmaMemory(NamedTuple):
 
 
 class KnownSigmaBAKF(Rule):
-    """BAKF that knows σ and estimates the bias: a = r/(1 + r), with r = λ + B²/σ².
+    """`BAKF` that knows σ, and estimates only the bias B: a = r/(1 + r), with r = λ + B²/σ².
 
     Attributes:
         sigma: The standard deviation of the noise; the problem's by default.
@@ -134,9 +138,10 @@ class OracleMemory(NamedTuple):
 
 
 class OracleBAKF(Rule):
-    """BAKF that knows the signal and σ: a = r/(1 + r), with r = λ + (θ − ζ)²/σ².
+    """`BAKF` that knows the signal θ and σ: a = r/(1 + r), with r = λ + (θ − ζ)²/σ² (Xue 2018).
 
-    Its stepsizes do not depend on the data, and its mean squared error is exactly σ²a.
+    Here ζ and λσ² are the mean and the variance of the estimate before the step. The stepsizes do
+    not depend on the data, and the mean squared error after a step is exactly σ²a.
 
     Attributes:
         signal: A number, an array or a function of k.

@@ -22,9 +22,11 @@ class KalmanMemory(NamedTuple):
 
 
 class Kalman(Rule):
-    """a = p/(p + σ²), then p ← (1 − a)p + q, from a diffuse start.
+    """The Kalman gain for a random walk whose steps have variance q, observed with noise σ.
 
-    A missing observation adds another q to p.
+        a = p/(p + σ²),   then p ← (1 − a)p + q
+
+    The start is diffuse, so a₁ = 1. A missing observation adds another q to p.
 
     Attributes:
         sigma: The standard deviation of the noise; the problem's by default.

@@ -21,18 +21,20 @@ class OSAVIMemory(NamedTuple):
 
 
 class OSAVI(Rule):
-    """The stepsize for observations y = reward + γ·estimate. With g = 1 − γ,
+    """The optimal stepsize for approximate value iteration (Ryzhov, Frazier and Powell 2015).
+
+    It is for observations y = reward + γ·estimate. With g = 1 − γ,
 
         S = (1 − gδ)²c²,   a = (gλσ² + S)/(g²λσ² + S + σ²)
         λ ← a² + (1 − ga)²λ,   δ ← a + (1 − ga)δ
 
-    The reward is read off as y − γ·estimate, so each entry of a table is its own one-state
-    problem, whose noise includes that of the next state.
+    where the estimate has mean δc and variance λσ². The reward is read off as y − γ·estimate, so
+    each entry of a table is its own one-state problem, whose noise includes that of the next state.
 
     Attributes:
-        discount: γ; the problem's by default.
-        reward_mean: c, estimated if None.
-        reward_sigma: σ, estimated if None.
+        discount: The discount factor γ; the problem's by default.
+        reward_mean: The mean c of the reward, estimated if None.
+        reward_sigma: The standard deviation σ of the reward, estimated if None.
         smoothing: The stepsize of those two estimates.
     """
 

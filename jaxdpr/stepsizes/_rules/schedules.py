@@ -15,30 +15,30 @@ from jaxdpr.stepsizes._signals import check_covers, element
 
 
 class Schedule(Rule):
-    """A rule that ignores the data."""
+    """The base class of rules that ignore the data. Subclass it and write `at`."""
 
     @abc.abstractmethod
     def at(self, n: Values) -> Values:
-        """aₙ, for n = 1, 2, … given as floats."""
+        """The stepsize aₙ, for n = 1, 2, … given as floats."""
 
     def choose(self, memory: None, step: Step) -> tuple[Values, None]:
         return self.at(step.count), None
 
     def sequence(self, steps: int) -> Float[Array, " steps"]:
-        """a₁, …, a_steps."""
+        """The first `steps` stepsizes, as an array."""
         checks.integer("steps", steps)
         return cast(self, float).at(jnp.arange(1, steps + 1, dtype=float))
 
 
 class SampleMean(Schedule):
-    """aₙ = 1/n."""
+    """The stepsize aₙ = 1/n, which makes the estimate the mean of the observations."""
 
     def at(self, n: Values) -> Values:
         return 1 / n
 
 
 class Constant(Schedule):
-    """aₙ = stepsize: exponential smoothing."""
+    """The constant stepsize aₙ = stepsize, which gives exponential smoothing."""
 
     stepsize: float = eqx.field(default=0.1, converter=checks.real)
 
@@ -50,7 +50,7 @@ class Constant(Schedule):
 
 
 class Polynomial(Schedule):
-    """aₙ = n^−power, with ½ < power ≤ 1."""
+    """The stepsize aₙ = n^−power, with ½ < power ≤ 1. A lower power falls more slowly."""
 
     power: float = eqx.field(default=0.7, converter=checks.real)
 
@@ -62,7 +62,10 @@ class Polynomial(Schedule):
 
 
 class Harmonic(Schedule):
-    """aₙ = scale/(scale + n − 1)."""
+    """The generalised harmonic stepsize aₙ = scale/(scale + n − 1).
+
+    At `scale` 1 it is 1/n, and a larger `scale` makes it fall more slowly.
+    """
 
     scale: float = eqx.field(default=10.0, converter=checks.real)
 
@@ -74,7 +77,10 @@ class Harmonic(Schedule):
 
 
 class McClain(Schedule):
-    """aₙ = aₙ₋₁/(1 + aₙ₋₁ − target) from a₁ = 1, which solves to target/(1 − (1 − target)ⁿ)."""
+    """McClain's stepsize, which falls like 1/n at first and then settles at `target`.
+
+    aₙ = aₙ₋₁/(1 + aₙ₋₁ − target) from a₁ = 1,   so aₙ = target/(1 − (1 − target)ⁿ)
+    """
 
     target: float = eqx.field(default=0.1, converter=checks.real)
 
@@ -87,7 +93,15 @@ class McClain(Schedule):
 
 
 class SearchThenConverge(Schedule):
-    """aₙ = first·(search/n + scale)/(search/n + scale + n^power − 1), after Darken and Moody."""
+    """The stepsize of Darken and Moody, which stays high for a while and then falls.
+
+        aₙ = first·(search/n + scale)/(search/n + scale + n^power − 1)
+
+    Attributes:
+        first: The first stepsize.
+        scale, power: Late stepsizes are about first·scale/n^power, with ½ < power ≤ 1.
+        search: A larger value keeps the early stepsizes high for longer.
+    """
 
     first: float = eqx.field(default=1.0, converter=checks.real)
     scale: float = eqx.field(default=5.0, converter=checks.real)
@@ -106,7 +120,11 @@ class SearchThenConverge(Schedule):
 
 
 class GivenSequence(Schedule):
-    """aₙ = stepsizes[n − 1]. Where the length of a run is not known, the last one repeats."""
+    """Stepsizes read from an array: aₙ = stepsizes[n − 1].
+
+    An array that is too short is refused if the number of steps is known. Otherwise, as in optax,
+    the last stepsize repeats.
+    """
 
     stepsizes: Float[Array, " steps"] = eqx.field(converter=checks.real)
 

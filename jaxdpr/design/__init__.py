@@ -1,4 +1,4 @@
-"""Adaptive design: reach a target response at a low cost, and know how sure you can be."""
+"""Adaptive design: finding the level that gives a target response, with confidence intervals."""
 
 import lazy_loader
 

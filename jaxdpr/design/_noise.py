@@ -13,7 +13,11 @@ from jaxdpr._xla.random_bits import standard_normal
 
 
 class Errors(eqx.Module):
-    """Turns independent standard normal draws z into errors, through a memory of the past."""
+    """The base class of error processes, which turn independent standard normals z into errors ε.
+
+    Subclass it and write `step`. The process may keep a memory of its past, which `init` starts as
+    a standard normal draw. Override `correlated` if intervals should allow for autocorrelation.
+    """
 
     @property
     def correlated(self) -> bool:
@@ -28,7 +32,7 @@ class Errors(eqx.Module):
 
 
 class Independent(Errors):
-    """ε_n = z_n."""
+    """Independent standard normal errors, which are the default."""
 
     def init(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> None:
         return None
@@ -38,9 +42,10 @@ class Independent(Errors):
 
 
 class MartingaleDifference(Errors):
-    """ε_n = z_n √(1 − a + a ε²_{n−1}), with a the `feedback`: uncorrelated, but not independent.
+    """Errors that are uncorrelated but not independent: ε_n = z_n √(1 − a + a ε²_{n−1}).
 
-    This is ARCH(1). Large errors cluster, and the fourth moment is finite for a < 0.577.
+    This is ARCH(1), with standard normal z and a = `feedback` in [0, 1). Large errors cluster, and
+    the fourth moment is finite for a < 0.577.
     """
 
     feedback: Any = eqx.field(default=0.5, converter=checks.real)
@@ -54,7 +59,10 @@ class MartingaleDifference(Errors):
 
 
 class AR1(Errors):
-    """ε_n = ρ ε_{n−1} + √(1 − ρ²) z_n, stationary from the start, with ρ the `correlation`."""
+    """Autoregressive errors ε_n = ρ ε_{n−1} + √(1 − ρ²) z_n, with standard normal z.
+
+    ρ is the `correlation` of successive errors, in (−1, 1). They are stationary from the start.
+    """
 
     correlation: Any = eqx.field(converter=checks.real)
 

@@ -14,7 +14,7 @@ def number_or_vector(name: str, value: Any) -> None:
 
 
 def one_or_each(name: str, value: Any, shape: tuple[int, ...]) -> None:
-    """One number for all coordinates, or one for each."""
+    """Require one number for all coordinates, or one for each."""
     if np.shape(value) not in ((), shape):
         each = f", or one for each of {shape[0]} coordinates" if shape else ""
         raise ValueError(f"{name} must be a single number{each}, got shape {np.shape(value)}")
@@ -28,7 +28,7 @@ def one_a_row(name: str, values: Any, rows: int, of: str) -> None:
 
 
 def slope(value: Any, shape: tuple[int, ...], beside: str) -> None:
-    """A slope that can be inverted, for levels of this shape."""
+    """Require an invertible slope that suits levels of this shape."""
     checks.finite("slope", value, ndim=None)
     if np.shape(value) != shape * 2:
         expected = f"a {shape[0]}×{shape[0]} matrix" if shape else "a single number"
@@ -45,7 +45,7 @@ def slope(value: Any, shape: tuple[int, ...], beside: str) -> None:
 
 
 def _is_singular(matrix: np.ndarray) -> bool:
-    """To rounding, in whatever units the levels and the responses are."""
+    """Whether the matrix is singular to within rounding, once rescaled so units do not matter."""
     for axis in 0, 1:
         largest = np.abs(matrix).max(axis, keepdims=True)
         matrix = matrix / np.where(largest > 0, largest, 1)
@@ -81,7 +81,7 @@ def distinct(name: str, levels: Any) -> None:
 
 
 def bounds(value: Any, start: Any, shape: tuple[int, ...] = ()) -> None:
-    """Optional limits (low, high), possibly infinite, that the first levels respect."""
+    """Require None, or limits (low, high) that contain `start`. They may be infinite."""
     if value is None or checks.is_traced((value, start)):
         return
     if not isinstance(value, np.ndarray) or value.shape not in ((2,), (2, *shape)):

@@ -1,4 +1,4 @@
-"""The linear bandit, on the least-squares state."""
+"""The linear bandit, and LinUCB, which plays it with recursive least squares."""
 
 from typing import Any, NamedTuple
 
@@ -28,7 +28,17 @@ class Plays(NamedTuple):
 
 
 class LinearBandit(NoisyProblem):
-    """Pulling arm k pays arms[k] · coefficients + σε. Regret is the mean pay that is forgone."""
+    """The bandit problem in which pulling arm k pays arms[k] · coefficients + σε.
+
+    It records "regret", the total expected pay lost by not always pulling the best arm, and the
+    "squared_error" of the estimated coefficients.
+
+    Attributes:
+        arms: The features of the arms, with shape (arms, d).
+        coefficients: The d unknown coefficients.
+        sigma: The scale σ of the noise.
+        errors: How ε depends on its past; `Independent` by default.
+    """
 
     arms: Any = eqx.field(converter=checks.real)
     coefficients: Any = eqx.field(converter=checks.real)
@@ -69,11 +79,19 @@ class LinUCBState(NamedTuple):
 
 
 class LinUCB(Method):
-    """Pulls the arm z with the largest zᵀθ̂ + r √(zᵀPz), for the ridge estimate θ̂.
+    """The bandit method that pulls the arm z with the largest upper bound zᵀθ̂ + r √(zᵀPz).
 
-    The radius r = σ √(log(det P_0 / det P_n) − 2 log(1 − confidence)) + √ridge · norm_bound holds
-    at all steps at once, given ‖θ‖ ≤ `norm_bound`. It records the elliptical potential
-    Σ min(1, zᵀPz) beside its bound, 2 log(det P_0 / det P_n).
+    θ̂ is the ridge estimate, P = (ridge · I + Σ zzᵀ)⁻¹, and the radius (Abbasi-Yadkori et al. 2011)
+    is
+
+        r = σ √(log(det P_0 / det P_n) − 2 log(1 − confidence)) + √ridge · norm_bound
+
+    It records the elliptical potential Σ min(1, zᵀPz) beside its bound, 2 log(det P_0 / det P_n).
+
+    Attributes:
+        ridge: The weight of the penalty on ‖θ‖².
+        norm_bound: An upper bound on the true ‖θ‖.
+        confidence: The probability that the arms' upper bounds hold at all steps at once.
     """
 
     ridge: Any = eqx.field(default=1.0, converter=checks.real)

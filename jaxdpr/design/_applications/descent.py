@@ -12,13 +12,19 @@ from jaxdpr._numbers import checks
 from jaxdpr.design._roots.methods import LineState, StochasticApproximation
 from jaxdpr.design._roots.problems import BracketedProblem, World
 
-RESOLVED = 1000  # units of the last place that a difference of losses needs to be trusted
+RESOLVED = 1000  # a difference of losses is trusted once it exceeds this many rounding errors
 
 
 class NoisyGradient(BracketedProblem):
-    """Minimise `loss`, a JAX function of one number, from its gradient plus σε.
+    """The problem of minimising a function of one number from its gradient plus σε.
 
-    `bracket` holds the minimum. A `target` t minimises loss(x) − tx instead.
+    It records "excess_loss", the loss above the minimum, beside the metrics of `LinearResponse`.
+
+    Attributes:
+        loss: The function, written with jax.numpy.
+        bracket: Two levels between which the minimum lies.
+        sigma: The scale σ of the noise.
+        target: A number t, to minimise loss(x) − tx instead.
     """
 
     loss: Callable[[Array], Array]
@@ -41,7 +47,8 @@ class NoisyGradient(BracketedProblem):
         error, best = scores["error"], world.root.value
         reached, least = self.loss(best + error), self.loss(best)
         difference = reached - least - self.target * error
-        # Near the minimum the two losses cancel, and the midpoint rule on the gradient does not.
+        # Near the minimum the difference of losses is lost to rounding, so integrate the gradient
+        # by the midpoint rule instead.
         nearby = error * self.excess(world.root + error / 2)
         eps = jnp.finfo(error.dtype).eps
         resolved = (abs(difference) > RESOLVED * eps * abs(least)) & (
@@ -51,7 +58,11 @@ class NoisyGradient(BracketedProblem):
 
 
 class GradientDescent(StochasticApproximation):
-    """Descent at the learning rate 1 / (n β̂_n), with the curvature β̂ clipped to `slope_bounds`."""
+    """Gradient descent at the learning rate 1 / (n β̂_n), where β̂ estimates the curvature.
+
+    This is `StochasticApproximation` on the gradient, and has the same attributes. β̂ is clipped to
+    `slope_bounds`, which must be positive. It records the "learning_rate".
+    """
 
     def __check_init__(self) -> None:
         checks.positive("slope_bounds", self.slope_bounds, ndim=1)

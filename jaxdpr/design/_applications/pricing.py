@@ -15,7 +15,7 @@ from jaxdpr.design._noise import NoisyProblem
 
 
 class Seller(NamedTuple):
-    """A seller knows only that demand is linear."""
+    """What a pricing method is told beforehand, which is only that demand is linear."""
 
 
 class Market(NamedTuple):
@@ -25,9 +25,16 @@ class Market(NamedTuple):
 
 
 class LinearDemand(NoisyProblem):
-    """Demand at price p is a_n − bp + σε, with a_n = intercept + drift · (n − 1), b = sensitivity.
+    """The pricing problem in which demand at price p and step n is a_n − bp + σε.
 
-    Revenue peaks at a_n / 2b. The cost is Σ(p − a_n/2b)², and the regret in revenue b times that.
+    Revenue peaks at the price a_n / 2b. It records the "cost" Σ(p − a_n/2b)², the "regret" in
+    revenue, which is b times that, and the "error" and "squared_error" of the estimated best price.
+
+    Attributes:
+        intercept: a_1, the mean demand at price zero on the first step.
+        sensitivity: b, the fall in demand for each unit of price.
+        sigma: The scale σ of the noise.
+        drift: The change in a_n at each step.
     """
 
     intercept: Any = eqx.field(converter=checks.real)
@@ -65,10 +72,15 @@ class LinearDemand(NoisyProblem):
 
 
 class LeastSquaresPricing(Method):
-    """Charges â / 2b̂ ± perturbation · n^(−1/4) within `bounds`, after the two prices in `start`.
+    """The pricing method that fits demand â − b̂p, and charges â / 2b̂ ± perturbation · n^(−1/4).
 
-    The sign alternates. Without perturbation the prices settle before the demand is learnt. With
-    `forgetting` λ < 1 the fit follows a drift, and n stops at its memory, 1 / (1 − λ).
+    Attributes:
+        start: The first two prices, which must differ.
+        bounds: The lowest and the highest price.
+        perturbation: The size of the deviation, whose sign alternates. Without it the prices settle
+            before the demand is learnt.
+        forgetting: λ in (0, 1]. Below one, the fit discounts old data so as to follow a drift, and
+            the deviation stops shrinking at n = 1 / (1 − λ).
     """
 
     start: Any = eqx.field(converter=checks.real)
@@ -101,7 +113,7 @@ class LeastSquaresPricing(Method):
         return state.update(jnp.array([1.0, -action]), y, forgetting=self.forgetting)
 
     def estimate(self, state: LeastSquares) -> Float[Array, ""]:
-        """The best price for the fitted demand; the highest, unless demand is seen to fall."""
+        """The best price for the fitted demand, or the highest price if that does not fall."""
         falls = state.coefficients[1] > 0
         intercept, sensitivity = jnp.where(falls, state.coefficients, 1)
         low, high = self.bounds

@@ -1,4 +1,4 @@
-"""Confidence regions, held as offsets from a centre so that a large root does not blur them."""
+"""Confidence sets, stored as offsets from a centre so that a large root costs no precision."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from jaxdpr._xla.reductions import sum_all
 
 
 class Interval(NamedTuple):
-    """From `center − below` to `center + above`."""
+    """A confidence interval, from `low` = center − below to `high` = center + above."""
 
     center: Compensated
     below: Float[Array, ""]
@@ -35,7 +35,10 @@ class Interval(NamedTuple):
 
 
 class Ellipsoid(NamedTuple):
-    """The points p with (p − center)ᵀ matrix⁻¹ (p − center) ≤ 1; none, if `matrix` is singular."""
+    """A confidence set for a vector: the p with (p − center)ᵀ matrix⁻¹ (p − center) ≤ 1.
+
+    If `matrix` is singular, it covers no point.
+    """
 
     center: Compensated
     matrix: Float[Array, "d d"]
@@ -51,7 +54,13 @@ class Ellipsoid(NamedTuple):
 
 
 class RootEstimate(NamedTuple):
-    """What a root finder believes: a point, its default region and its self-normalised one."""
+    """A root finder's estimate, with two confidence sets.
+
+    Attributes:
+        root: The estimate of the root θ.
+        region: The method's default confidence set.
+        self_normalized: The confidence set from `SelfNormalizer`.
+    """
 
     root: Compensated
     region: Interval | Ellipsoid

@@ -17,7 +17,10 @@ TABULATED_FREEDOM = 256
 
 
 def critical_value(level: float = 0.95, dimension: int = 1) -> float:
-    """The quantile q of U = B(1)ᵀ V⁻¹ B(1), the limit of the self-normalised statistic.
+    """The critical value q of a self-normalised confidence set (Shao 2010).
+
+    It is the quantile at the probability `level` of U = B(1)ᵀ V⁻¹ B(1), the limit of the
+    self-normalised statistic for a parameter with `dimension` coordinates.
 
     B is Brownian motion, and V = ∫ b bᵀ for its bridge b. In one dimension q is exact; in more it
     comes from a seeded simulation, and is good to about 0.2%.
@@ -53,7 +56,7 @@ def _vector_tail(dimension: int) -> Callable[[float], float]:
     terms = scales * np.random.default_rng(0).standard_normal(shape)
     bridges = terms @ terms.mT + (1 / 6 - scales @ scales) * np.eye(dimension)
     precisions = np.linalg.inv(bridges).diagonal(axis1=1, axis2=2).ravel()
-    # Means of sorted runs stand for the sample, so that each evaluation is cheap.
+    # Replace each run of the sorted sample by its mean, so that each evaluation is cheap.
     runs = np.array_split(np.sort(precisions), 2048)
     means, counts = np.array([run.mean() for run in runs]), [len(run) for run in runs]
     return lambda q: np.average(special.chdtrc(dimension, q / means), weights=counts)

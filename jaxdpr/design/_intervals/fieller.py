@@ -20,8 +20,8 @@ from jaxdpr.design._intervals.confidence_sets import Interval
 from jaxdpr.design._intervals.critical_values import student_quantile
 from jaxdpr.design._least_squares.line import Line
 
-# Calibrated by simulation, as about the narrowest that keep the coverage at the flattest slope
-# over wide and narrow bounds, and over close and distant starts.
+# Calibrated by simulation to give about the narrowest intervals that keep their coverage at the
+# flattest slope, for wide and narrow bounds, and for close and distant starts.
 LEAST_TRUST = 0.2  # κ at its lowest
 ALLOWANCE = 0.12  # the most that is added to t
 
@@ -33,7 +33,11 @@ def fieller_interval(
     confidence: float,
     adaptive: bool,
 ) -> Interval:
-    """The noise level comes from the residuals; `sigma` stands in until there are any."""
+    """The confidence interval for the root of `line`.
+
+    The noise is estimated from the residuals, and `sigma` is used until there are any. `adaptive`
+    says whether the levels were chosen from earlier responses.
+    """
     variance, freedom = line.noise_variance()
     estimated = freedom > 0
     variance = jnp.where(estimated, variance, sigma**2)
@@ -86,7 +90,7 @@ def _reach(
     n, mean, bounded = line.n, line.mean_response.value, line.bounded_slope(slope_bounds)
     slope = line.slope(bounded)
     best = bounded - slope
-    # In a sum of two products, the size of the batch would decide which one is rounded first.
+    # Round both products now, or the batch size could decide which is fused into a later sum.
     excess, height = unfused(excess), unfused(n * mean**2)
     radius = excess + information * best**2  # both squared, in the metric of the ellipse
     distance = information * slope**2 + height

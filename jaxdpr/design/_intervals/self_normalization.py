@@ -24,10 +24,19 @@ def _share(n: Float[Array, ""]) -> Float[Array, ""]:
 
 
 class SelfNormalizer(NamedTuple):
-    """W_n = n⁻² Σ t² (θ̂_t − θ̂_n)(θ̂_t − θ̂_n)ᵀ for a stream of estimates, in constant time.
+    """The running self-normaliser W_n of a stream of estimates θ̂_1, θ̂_2, … (Shao 2010).
 
-    It is kept as the scatter of the estimates about their t²-weighted mean, and the gap from the
-    newest to that mean, so that no large sums are subtracted.
+        W_n = n⁻² Σ t² (θ̂_t − θ̂_n)(θ̂_t − θ̂_n)ᵀ
+
+    Start from `SelfNormalizer.empty()`, and `update` it with each estimate, in constant time.
+    `value` is W_n, and `region` is the confidence set. The fields below give W_n without
+    subtracting large sums.
+
+    Attributes:
+        n: The number of estimates so far.
+        estimate: The newest one, θ̂_n.
+        gap: The t²-weighted mean of the estimates, minus the newest.
+        scatter: Their t²-weighted sum of squares about that mean.
     """
 
     n: Float[Array, ""]
@@ -37,7 +46,7 @@ class SelfNormalizer(NamedTuple):
 
     @staticmethod
     def empty(shape: tuple[int, ...] = ()) -> "SelfNormalizer":
-        """Before any estimate. `shape` is () for numbers, and (d,) for vectors."""
+        """The state before any estimate. `shape` is () for numbers, and (d,) for vectors."""
         zero = Compensated.zeros(shape)
         return SelfNormalizer(jnp.zeros(()), zero, zero.value, Compensated.zeros(shape * 2))
 
@@ -72,7 +81,10 @@ class SelfNormalizer(NamedTuple):
 def self_normalized_interval(
     estimates: Any, level: float = 0.95, *, simultaneous: bool = False
 ) -> tuple[Any, Any]:
-    """The interval θ̂_n ± √(q W_n / n) from the running estimates θ̂_1, …, θ̂_n.
+    """The self-normalised confidence interval θ̂_n ± √(q W_n / n) (Shao 2010).
+
+    It needs only the running estimates θ̂_1, …, θ̂_n, and not the variance or correlation of the
+    noise. W_n is defined in `SelfNormalizer`, and q is `critical_value`.
 
     Args:
         estimates: Shape (n,) or (n, d). Leading NaN, from before the estimator was defined, count

@@ -1,1 +1,1 @@
-"""Least squares that takes in one row at a time."""
+"""Least squares that takes in one observation at a time."""

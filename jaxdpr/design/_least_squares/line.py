@@ -11,7 +11,7 @@ LARGEST_CORRELATION = 0.99
 
 
 def _ratio(numerator: Array, denominator: Array, otherwise: ArrayLike) -> Array:
-    """`otherwise` where the denominator is zero, with a finite gradient there too."""
+    """The quotient, or `otherwise` where the denominator is zero. The gradient stays finite."""
     defined = denominator > 0
     return jnp.where(defined, numerator / jnp.where(defined, denominator, 1), otherwise)
 
@@ -24,7 +24,10 @@ class Lag(NamedTuple):
 
 
 class Line(NamedTuple):
-    """x̄, ȳ, Sxx = Σ(x − x̄)², Sxy = Σ(x − x̄)(y − ȳ) and the residual sum of squares."""
+    """The running sums of a least-squares line.
+
+    They are x̄, ȳ, Sxx = Σ(x − x̄)², Sxy = Σ(x − x̄)(y − ȳ) and the residual sum of squares.
+    """
 
     n: Float[Array, ""]
     mean_level: Compensated
@@ -69,7 +72,7 @@ class Line(NamedTuple):
         return jnp.clip(self.slope((low + high) / 2), low, high)
 
     def root(self, slope: Float[Array, ""]) -> Compensated:
-        """x̄ − ȳ / slope."""
+        """Where the line with this slope through (x̄, ȳ) crosses zero: x̄ − ȳ / slope."""
         return self.mean_level + -self.mean_response.value / slope
 
     def noise_variance(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
@@ -78,8 +81,8 @@ class Line(NamedTuple):
         variance = _ratio(self.residual_squares.value, freedom, 0)
         if self.lag is None:
             return variance, freedom
-        # Kendall's correction removes the bias of the lag-one correlation. A negative one is left
-        # out: it biases the slope upward, which would narrow the interval twice over.
+        # Kendall's correction removes the bias of the lag-one correlation. A negative correlation
+        # is taken as zero: it already narrows the interval, by biasing the slope upward.
         rho = _ratio(self.lag.products.value, self.residual_squares.value, 0)
         rho = jnp.clip(rho + (1 + 3 * rho) / self.n, 0, LARGEST_CORRELATION)
         return variance * (1 + rho) / (1 - rho), freedom * (1 - rho**2) / (3 + rho**2)

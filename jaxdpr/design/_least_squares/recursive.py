@@ -15,32 +15,35 @@ from jaxdpr._xla.kernels import read
 from jaxdpr._xla.reductions import sum_all
 from jaxdpr.design import _validation as validation
 
-ROUNDING_MARGIN = 4  # in units of the last place: a smaller new direction is rounding, not data
+ROUNDING_MARGIN = 4  # a new direction smaller than this many rounding errors is ignored
 
 
 class _Row(NamedTuple):
-    """What is left of a row (z, y) as the pivots take their parts of it."""
+    """What remains of an observation (z, y) after the pivots so far have been eliminated."""
 
     values: Float[Array, " d+1"]
     weight: Float[Array, ""]
-    share: Float[Array, ""]  # of that weight
+    share: Float[Array, ""]  # the fraction of that weight that remains
     roundoff: Float[Array, " d+1"] | None  # the squared size of the numbers that cancelled in it
 
 
 class LeastSquares(NamedTuple):
-    """The fit that minimises Σ λ^(n−i) w_i (y_i − z_iᵀθ)², one row at a time in O(d²).
+    """Recursive least squares: the fit that minimises Σ λ^(n−i) w_i (y_i − z_iᵀθ)².
 
-    It holds Σ w zzᵀ = Uᵀ D U, with U unit upper triangular, and Uθ̂. That sum is never formed, so
-    the fit is as accurate as a batch QR, and needs no prior to start from.
+    Start from `LeastSquares.empty(d)`, `update` it with each observation in O(d²), and read its
+    `coefficients`. The weights are w, and λ is the forgetting factor.
+
+    It stores the factors of Σ w zzᵀ = Uᵀ D U, with U unit upper triangular, and Uθ̂. That sum is
+    never formed, so the fit is as accurate as a batch QR, and needs no prior to start from.
     """
 
     pivots: Compensated  # D
     factor: Compensated  # U − I, with Uθ̂ as a last column
-    scale: Float[Array, " d+1"] | None  # of rounding in each column, squared; None ignores it
+    scale: Float[Array, " d+1"] | None  # each column's squared size, to judge rounding; or None
 
     @staticmethod
     def empty(dimension: int, ridge: ArrayLike = 0.0) -> "LeastSquares":
-        """Before any row. A positive `ridge` adds ridge · ‖θ‖² to the sum of squares."""
+        """The fit to no data. A positive `ridge` adds ridge · ‖θ‖² to the sum of squares."""
         checks.integer("dimension", dimension)
         checks.non_negative("ridge", ridge)
         pivots = Compensated.of(jnp.full(dimension, ridge, float))
@@ -54,7 +57,7 @@ class LeastSquares(NamedTuple):
         weight: ArrayLike = 1.0,
         forgetting: ArrayLike = 1.0,
     ) -> "LeastSquares":
-        """Discount the past by `forgetting`, and take in a row. One of weight zero has no say."""
+        """Discount the past by `forgetting`, and add an observation, unless its weight is zero."""
         checks.non_negative("weight", weight)
         validation.forgetting(forgetting)
         if checks.is_traced(weight) or weight != 0:
@@ -66,7 +69,10 @@ class LeastSquares(NamedTuple):
         )
 
     def discount(self, forgetting: Array) -> "LeastSquares":
-        """What was once identified stays so: a pivot never underflows to zero."""
+        """Multiply all past weights by `forgetting`.
+
+        A positive pivot is kept from underflowing to zero, so an identified fit stays identified.
+        """
         pivots = self.pivots * forgetting
         floor = jnp.minimum(self.pivots.value, jnp.finfo(forgetting.dtype).tiny)
         scale = None if self.scale is None else forgetting * self.scale
@@ -75,13 +81,14 @@ class LeastSquares(NamedTuple):
     def take(
         self, values: Float[Array, " d+1"], weight: Array, coarseness: ArrayLike = 1.0
     ) -> "LeastSquares":
-        """Take in the row (z, y), unchecked. Trailing axes of all arrays are separate fits.
+        """Add the observation `values` = (z, y), without checks or discounting.
 
-        The row was rounded `coarseness` times as coarsely as the fit is.
+        Trailing axes of all arrays are separate fits. `coarseness` is how many times larger the
+        rounding error of the data is than that of the fit.
         """
         values, scale = jnp.where(weight[None] == 0, 0, values), self.scale
         if scale is not None:
-            if self.factor.owed is None:  # the factor's own rounding builds up over the rows
+            if self.factor.owed is None:  # the factor's own rounding builds up over the updates
                 scale += values**2
             scale = jnp.maximum(scale, (coarseness * values) ** 2)
         row = _Row(values, weight, jnp.ones_like(weight), scale)
@@ -90,7 +97,7 @@ class LeastSquares(NamedTuple):
 
     @property
     def identified(self) -> Bool[Array, ""]:
-        """Whether the rows so far determine every coefficient."""
+        """Whether the observations so far determine every coefficient."""
         return (self.pivots.value > 0).all(0)
 
     @property
@@ -118,7 +125,8 @@ class LeastSquares(NamedTuple):
     def eigenvalue_ratio(self) -> Float[Array, ""]:
         """log λ_max / λ_min of Σ w zzᵀ, with the logarithm at least 1; infinite until identified.
 
-        Lai and Wei bound the squared error of θ̂ by a multiple of it, however the rows were chosen.
+        Lai and Wei (1982) bound the squared error of θ̂ by a multiple of it, however the regressors
+        were chosen.
         """
         lengths = jnp.sqrt(jnp.where(self.identified, self.pivots.value, 1))
         identity = jnp.eye(len(lengths))
@@ -149,7 +157,7 @@ class LeastSquares(NamedTuple):
 def _rotate(
     row: _Row, index: Array, pivot: Compensated, entries: Compensated
 ) -> tuple[_Row, tuple[Compensated, Compensated]]:
-    """Move the row's part along one pivot into that pivot's row of the factor."""
+    """One Givens rotation, which moves the observation's part along a pivot into the factor."""
     lead, weight, roundoff = read(row.values, index), row.weight * row.share, row.roundoff
     if roundoff is not None:
         noise = (ROUNDING_MARGIN * jnp.finfo(lead.dtype).eps) ** 2 * read(roundoff, index)
@@ -162,7 +170,8 @@ def _rotate(
     columns = np.arange(len(row.values), dtype=np.int32).reshape(-1, *[1] * lead.ndim)
     values = jnp.where(index < columns, row.values, 0)
     rest = values - entries * lead[None]
-    # A correction suits a row that adds little, but cancels when the row outweighs the past.
+    # Adding a correction is accurate unless the new observation outweighs the past. Then it would
+    # cancel, so take the weighted mean directly.
     moved = (entries + gain * rest).replace_where(kept < 0.5, kept * entries.value + gain * values)
     if roundoff is not None:
         roundoff += read(roundoff, index) * moved.value**2

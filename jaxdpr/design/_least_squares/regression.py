@@ -1,4 +1,4 @@
-"""Regression on regressors that are chosen in the light of earlier responses (Lai and Wei)."""
+"""Regression on regressors that are chosen from earlier responses (Lai and Wei 1982)."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -21,7 +21,11 @@ class Regressors(NamedTuple):
 
 
 class LinearModel(NoisyProblem):
-    """y = zᵀ coefficients + σε, where the method chooses the regressors z."""
+    """The regression problem y = zᵀ coefficients + σε, where the method chooses the regressors z.
+
+    σ is `sigma`, and `errors` says how ε depends on its past. It records the "error" of each
+    estimated coefficient, and their summed "squared_error".
+    """
 
     dims: ClassVar = {"error": ("coefficient",)}
 
@@ -62,9 +66,14 @@ class RegressionState(NamedTuple):
 
 
 class AdaptiveRegression(Method):
-    """Least squares on the regressors that `design(key, state, n)` chooses.
+    """Least squares on regressors that may depend on earlier responses (Lai and Wei 1982).
 
-    The design may read `state.fit`, `state.mean_regressors` and `state.mean_response`.
+    It records the "eigenvalue_ratio", which governs its error.
+
+    Attributes:
+        design: A function `(key, state, n)` that returns the regressors of step n. It may read
+            `state.fit`, `state.mean_regressors` and `state.mean_response`.
+        forgetting: The factor in (0, 1] by which each step discounts earlier observations.
     """
 
     design: Callable[[PRNGKeyArray, RegressionState, Array], Any]

@@ -1,4 +1,4 @@
-"""Least squares after each row of a whole series.
+"""The least-squares fit after each observation of a whole series.
 
 One fit is a chain of short dependent operations, which leaves a CPU mostly idle. So a long series
 is cut into pieces that go through the same update side by side: each is fitted alone, those fits
@@ -24,11 +24,11 @@ from jaxdpr.design import _validation as validation
 from jaxdpr.design._least_squares.recursive import LeastSquares
 
 LANES = 72  # pieces side by side: LLVM vectorises 32 badly, and 64 collide in the cache
-HEAD = 256  # rows taken one by one, before a first look at whether the fit is identified
-SHORTEST_PIECE = 128  # rows; fewer do not repay the merge
-LONGEST_PIECE = 600  # rows; more would leave the cache
-MOST_REGRESSORS = 32  # a longer row fills the vector registers by itself
-LEAST_MEMORY = 1e-100  # of a piece's first row at its end; the merge must not underflow
+HEAD = 256  # observations taken in order before first testing whether the fit is identified
+SHORTEST_PIECE = 128  # observations; a shorter piece saves less time than its merge takes
+LONGEST_PIECE = 600  # observations; a longer piece would not fit in the cache
+MOST_REGRESSORS = 32  # with more, one observation already fills the vector registers
+LEAST_MEMORY = 1e-100  # the least that forgetting may leave over one piece, or the merge underflows
 
 
 class Observations(NamedTuple):
@@ -37,7 +37,7 @@ class Observations(NamedTuple):
     weights: Any
 
     def between(self, start: int, stop: int) -> "Observations":
-        """Filled up with rows of weight zero, where the series ends before `stop`."""
+        """The observations from `start` to `stop`, padded at weight zero past the series' end."""
         missing = stop - len(self.weights)
         if missing <= 0:
             return Observations(*(x[start:stop] for x in self))
@@ -49,13 +49,13 @@ class Observations(NamedTuple):
 def recursive_least_squares(
     regressors: Any, responses: Any, weights: Any = None, forgetting: float = 1.0
 ) -> Any:
-    """The least-squares coefficients after each row, NaN until they are identified.
+    """The least-squares coefficients after each observation, NaN until they are identified.
 
     Args:
         regressors: Shape (n, d). No intercept is added; give a column of ones for one.
         responses: Shape (n,).
-        weights: Shape (n,). A row of weight zero has no say, even if it holds NaN.
-        forgetting: λ in (0, 1]; after n rows, row i weighs λ^(n−i) times its weight.
+        weights: Shape (n,). An observation of weight zero is ignored, even if it holds NaN.
+        forgetting: λ in (0, 1]. At step n, the weight of observation i is multiplied by λ^(n−i).
 
     Returns:
         Shape (n, d): a JAX array for JAX input, and otherwise NumPy float64.
@@ -68,7 +68,12 @@ def recursive_least_squares(
 
 
 def eigenvalue_ratio(regressors: Any, weights: Any = None, forgetting: float = 1.0) -> Any:
-    """Lai and Wei's log λ_max / λ_min of Σ w zzᵀ after each row; see `LeastSquares`."""
+    """The ratio log λ_max / λ_min of the eigenvalues of Σ w zzᵀ, after each observation.
+
+    Least squares is consistent if it tends to zero, even for adaptively chosen regressors z (Lai
+    and Wei 1982). The logarithm is taken as at least 1, and the ratio is infinite until the fit is
+    identified. The arguments are those of `recursive_least_squares`.
+    """
     count = float_array("regressors", regressors).shape[:1]
     rows = _parse(regressors, np.zeros(count), weights, forgetting)
     coarseness = 1.0 if checks.is_traced((rows, forgetting)) else _coarseness(regressors)
@@ -78,7 +83,10 @@ def eigenvalue_ratio(regressors: Any, weights: Any = None, forgetting: float = 1
 
 
 def _coarseness(regressors: Any) -> float:
-    """Columns that are collinear but for float32's rounding must not be told apart in float64."""
+    """How many times coarser the regressors' precision is than float64.
+
+    Without it, float32 rounding would make collinear columns look independent to a float64 fit.
+    """
     return 2.0**29 if np.asarray(regressors).dtype == np.float32 else 1.0
 
 
@@ -115,7 +123,7 @@ def _take_rows(
     forgetting: Array,
     coarseness: Any = 1.0,
 ) -> Any:
-    """The last fit, and the attribute `read` of each."""
+    """Take in the observations. Returns the last fit, and the attribute `read` of every fit."""
 
     def take(fit: LeastSquares, row: tuple[Array, Array]) -> tuple[LeastSquares, Any]:
         fit = fit.discount(jnp.asarray(forgetting, float)).take(*row, coarseness)
@@ -140,7 +148,7 @@ def _coefficients(
     fits, fit, done = np.empty((count, dimension)), LeastSquares.empty(dimension), 0
     while done < count:
         length = _piece_length(count - done, dimension, forgetting)
-        # Only rows taken in order can tell a new direction from rounding.
+        # Pieces cannot tell a new direction from rounding, so the fit must be identified first.
         if length and done and np.all(np.asarray(fit.pivots.base) > 0):
             rest = rows.between(done, count)
             _fill_by_pieces(fits[done:], fit._replace(scale=None), rest, forgetting, length)
@@ -154,7 +162,7 @@ def _coefficients(
 
 
 def _piece_length(count: int, dimension: int, forgetting: float) -> int:
-    """One that gives each core as many shares of `LANES` pieces; zero where pieces do not pay."""
+    """The length of a piece that gives the cores equal work, or zero if pieces would not help."""
     size = share_size(count, LANES * SHORTEST_PIECE, LANES * LONGEST_PIECE)
     length = math.ceil(size / LANES) if count >= LANES * SHORTEST_PIECE else 0
     return length if dimension <= MOST_REGRESSORS and forgetting**length > LEAST_MEMORY else 0
@@ -181,7 +189,10 @@ def _fill_by_pieces(
 
 @functools.partial(jit_for_one_core, static_argnames="read")
 def _side_by_side(read: str | None, before: Any, rows: Observations, forgetting: Array) -> Any:
-    """The attribute `read` after each row, or else the last fit of each piece."""
+    """Fit `LANES` pieces at once.
+
+    Returns the attribute `read` after each observation or, if that is None, each piece's last fit.
+    """
     if before is None:
         empty = LeastSquares.empty(rows.regressors.shape[1])._replace(scale=None)
         before = jax.tree.map(lambda x: jnp.repeat(x[..., None], LANES, -1), empty)
@@ -192,7 +203,10 @@ def _side_by_side(read: str | None, before: Any, rows: Observations, forgetting:
 
 @jax.jit
 def _merge(fit: LeastSquares, pieces: LeastSquares, decay: Array) -> tuple[Any, Any]:
-    """The fit after all pieces, and before each. The rows of U, weighted by D, stand for one."""
+    """Merge the pieces in order. Returns the fit after all of them, and the fit before each.
+
+    A piece enters as d observations: the rows of its factor U, with its pivots D as weights.
+    """
 
     def absorb(fit: LeastSquares, piece: LeastSquares) -> tuple[LeastSquares, LeastSquares]:
         factor = piece.factor.value

@@ -1,4 +1,4 @@
-"""A root finder's answer to measurements that were made already."""
+"""`advise`: runs a root finder on real measurements, and reports its next level and estimate."""
 
 from typing import Any, NamedTuple
 
@@ -17,6 +17,16 @@ from jaxdpr.design._roots.problems import Goal
 
 
 class Advice(NamedTuple):
+    """The result of `advise`.
+
+    Attributes:
+        next_level: The level to measure next.
+        root: The estimate of the level whose mean response is the target.
+        interval: The method's default confidence interval for the root, as (low, high).
+        self_normalized_interval: The self-normalised interval, as (low, high).
+        diagnostics: What the method would record in a study, such as its "slope".
+    """
+
     next_level: Any
     root: Any
     interval: tuple[Any, Any]
@@ -27,11 +37,17 @@ class Advice(NamedTuple):
 def advise(
     method: RootFinder, levels: Any, responses: Any, target: float = 0.0, correlated: bool = False
 ) -> Advice:
-    """Tell `method` each (level, response) in turn, and return what it then asks and believes.
+    """Estimate the root from measurements already made, and suggest the next level.
 
-    The levels need not be those that it would have chosen. The noise level is estimated, so the
-    default interval of a method that fits a line is infinite until the line leaves a residual.
-    With `correlated`, that interval allows for AR(1) errors in the order given.
+    The noise is estimated from the data, so the default interval of a method that fits a line is
+    infinite until the line leaves a residual.
+
+    Args:
+        method: A root finder, such as `IteratedLeastSquares`.
+        levels: The levels measured, in order. They need not be those that it would have chosen.
+        responses: The response at each of them.
+        target: The mean response to reach.
+        correlated: Whether the default interval allows for AR(1) errors, in the order given.
     """
     checks.instance("method", method, RootFinder)
     if method.shape:
@@ -66,7 +82,7 @@ def _advise(
     state, _ = fused_scan(lambda state, row: (method.tell(key, state, *row), None), state, rows)
     root, *regions = method.estimate(state)
     default, self_normalized = ((region.low, region.high) for region in regions)
-    if len(levels) == 1:  # one estimate has no scatter, which is not to say that it is exact
+    if len(levels) == 1:  # one estimate has no scatter, which would wrongly give zero width
         default = self_normalized = jnp.asarray(-jnp.inf), jnp.asarray(jnp.inf)
     next_level = method.ask(key, state, jnp.int32(len(levels) + 1))
     return Advice(next_level.value, root.value, default, self_normalized, method.diagnostics(state))

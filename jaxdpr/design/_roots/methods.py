@@ -53,11 +53,18 @@ class LaiRobbinsState(NamedTuple):
 
 
 class LaiRobbins(RootFinder):
-    """x_{n+1} = x̄_n − ȳ_n / b, where ȳ is measured from the target and b is `slope`.
+    """The root finder of Lai and Robbins, for a known or guessed slope b (see Leung 2021).
 
-    With the true slope this is the rule of Lai and Robbins. With a guess it is Robbins–Monro,
-    x_{n+1} = x_n − y_n / (nb). With a matrix G and a vector `start` it is x̄_n − G⁻¹ȳ_n. Levels are
-    kept within `bounds`, if given. The interval is the self-normalised one, and takes b as true.
+        x_{n+1} = x̄_n − ȳ_n / b,   with y measured from the target
+
+    This equals the Robbins–Monro rule x_{n+1} = x_n − y_n / (nb). Its interval is the
+    self-normalised one, and takes b as true.
+
+    Attributes:
+        slope: b. For vector levels it is a matrix G, and the rule is x̄_n − G⁻¹ȳ_n.
+        start: The first level.
+        bounds: Optional limits (low, high) on the levels.
+        confidence: The probability with which the interval should hold the root.
     """
 
     slope: Any = eqx.field(converter=checks.real)
@@ -103,7 +110,7 @@ class LineState(NamedTuple):
 
 
 class LineFitter(RootFinder):
-    """Estimates the slope by least squares, and clips it to `slope_bounds`, which share a sign."""
+    """A root finder that fits the slope by least squares, and clips it to `slope_bounds`."""
 
     adaptive: ClassVar[bool] = True
 
@@ -113,7 +120,10 @@ class LineFitter(RootFinder):
         validation.slope_bounds(self.slope_bounds)
 
     def next_root(self, line: Line, level: Compensated, response: Array) -> Compensated:
-        """The estimate, once `line` has taken in this level and its response less the target."""
+        """The new estimate of the root. `line` includes this level and response already.
+
+        `response` is measured from the target.
+        """
         return line.root(line.bounded_slope(self.slope_bounds))
 
     def init(self, key: PRNGKeyArray, known: Goal) -> LineState:
@@ -155,21 +165,39 @@ class RootChaser(LineFitter):
 
 
 class IteratedLeastSquares(RootChaser):
-    """x_{n+1} = x̄_n − ȳ_n / β̂_n, with the least-squares slope β̂ clipped to `slope_bounds`.
+    """The root finder that refits a line at each step, and measures where it meets the target.
 
-    `start` holds the first two levels, which must differ. Levels stay within `bounds`, if given.
+        x_{n+1} = x̄_n − ȳ_n / β̂_n,   with y measured from the target
+
+    Attributes:
+        slope_bounds: Limits (low, high), of one sign, to which the fitted slope β̂ is clipped.
+        start: The first two levels, which must differ.
+        bounds: Optional limits (low, high) on the levels.
+        confidence: The probability with which the intervals should hold the root.
     """
 
 
 class StochasticApproximation(RootChaser):
-    """x_{n+1} = x_n − y_n / (n β̂_n): one small step, where iterated least squares refits."""
+    """The Robbins–Monro root finder with an estimated slope: x_{n+1} = x_n − y_n / (n β̂_n).
+
+    y is measured from the target, and β̂ is the clipped least-squares slope. The attributes are
+    those of `IteratedLeastSquares`.
+    """
 
     def next_root(self, line: Line, level: Compensated, response: Array) -> Compensated:
         return level + -response / (line.n * line.bounded_slope(self.slope_bounds))
 
 
 class FixedDesign(LineFitter):
-    """Measures `levels` in turn whatever it sees, at a cost that grows like n, and fits a line."""
+    """The baseline that measures fixed levels in turn, and estimates the root from a fitted line.
+
+    It does not adapt, so its cost grows in proportion to n.
+
+    Attributes:
+        slope_bounds: Limits (low, high), of one sign, to which the fitted slope is clipped.
+        levels: The levels to cycle through, of which at least two must differ.
+        confidence: The probability with which the intervals should hold the root.
+    """
 
     adaptive: ClassVar[bool] = False
 

@@ -24,7 +24,13 @@ BISECTIONS = 128
 
 
 class Goal(NamedTuple):
-    """What a root finder knows. With `sigma` infinite, the noise level is unknown."""
+    """What a root finder is told about its problem.
+
+    Attributes:
+        target: The mean response to reach.
+        sigma: The standard deviation of the noise; infinite if it is unknown.
+        correlated: Whether successive errors may be correlated.
+    """
 
     target: Any = 0.0
     sigma: Any = np.inf
@@ -49,7 +55,7 @@ class RootProblem(NoisyProblem):
 
     @abc.abstractmethod
     def find_root(self) -> Compensated:
-        """θ."""
+        """The root θ, at which the mean response equals the target."""
 
     @abc.abstractmethod
     def respond(self, world: World, level: Compensated, error: Array) -> Float[Array, "..."]:
@@ -71,7 +77,7 @@ class RootProblem(NoisyProblem):
         return world._replace(cost=cost, memory=memory), self.respond(world, level, error)
 
     def metrics(self, world: World, estimate: Any) -> dict[str, Array]:
-        """A method may estimate a plain level, and is then scored without the intervals."""
+        """Score the estimate, and also its confidence sets if it is a `RootEstimate`."""
         has_regions = isinstance(estimate, RootEstimate)
         error = Compensated.of(estimate.root if has_regions else estimate) - world.root
         scores = {"cost": world.cost.value, "error": error, "squared_error": sum_all(error**2)}
@@ -86,7 +92,19 @@ class RootProblem(NoisyProblem):
 
 
 class LinearResponse(RootProblem):
-    """M(x) = target + slope · (x − root)."""
+    """The problem of finding the root θ of a line, from responses target + slope · (x − θ) + σε.
+
+    It records the "cost" Σ(x_i − θ)², the "error" and "squared_error" of the estimate, and the
+    default interval's "covered" and "width". With the prefix "self_normalized_", the last two
+    describe the self-normalised interval.
+
+    Attributes:
+        slope: The slope of the line, which must not be zero.
+        root: θ.
+        sigma: The scale σ of the noise.
+        target: The mean response to reach.
+        errors: How ε depends on its past; `Independent` by default.
+    """
 
     slope: Any = eqx.field(converter=checks.real)
     root: Any = eqx.field(converter=checks.real)
@@ -104,10 +122,10 @@ class LinearResponse(RootProblem):
 
 
 class MultivariateResponse(RootProblem):
-    """M(x) = target + slope @ (x − root), for vectors of levels and of responses.
+    """`LinearResponse` for vectors, whose mean response is target + slope @ (x − root).
 
-    `sigma` and `target` are one number, or one a coordinate. The coordinates of ε have the matrix
-    `correlation`, or are independent.
+    `slope` is an invertible matrix. `sigma` and `target` are each one number, or one for each
+    coordinate. The coordinates of ε have the matrix `correlation`, and are independent by default.
     """
 
     dims: ClassVar = {"error": ("coordinate",)}
@@ -180,7 +198,7 @@ class BracketedProblem(RootProblem):
                 )
 
     def excess(self, level: Compensated) -> Float[Array, ""]:
-        """M(level) − target, following the tangent between neighbouring floats."""
+        """M(level) − target. The tangent of M accounts for the part of `level` lost to rounding."""
         mean, rest = jax.jvp(
             lambda x: jnp.asarray(self.mean(x), float), (level.value,), (level - level.value,)
         )
@@ -203,7 +221,14 @@ class BracketedProblem(RootProblem):
 
 
 class NonlinearResponse(BracketedProblem):
-    """M is `response`, a JAX function of one level that crosses the target once in `bracket`."""
+    """The problem of finding where any function M meets the target, from responses M(x) + σε.
+
+    It has the `sigma`, `target` and `errors` of `LinearResponse`, and records the same metrics.
+
+    Attributes:
+        response: M, a function of one level that is written with jax.numpy.
+        bracket: Two levels between which M crosses the target once.
+    """
 
     response: Callable[[Array], Array]
     bracket: Any = eqx.field(converter=checks.real)

@@ -1,4 +1,4 @@
-"""The eager call on a CPU. A kernel uses one core, so the rows are shared among threads."""
+"""Fitting untraced arrays on a CPU. A kernel uses one core, so threads share out the series."""
 
 import math
 from collections.abc import Callable
@@ -13,8 +13,8 @@ from jaxdpr.isotonic._refusals import check_values, check_weights, in_range
 from jaxdpr.isotonic._solve import solve
 from jaxdpr.isotonic._traced import traced_fit
 
-SMALLEST_SHARE = 50_000  # points; fewer do not repay the hand-over to a thread
-LARGEST_SHARE = 2**21  # bytes; the copies of more would leave the cache
+SMALLEST_SHARE = 50_000  # the fewest points that are worth handing to a thread
+LARGEST_SHARE = 2**21  # the most bytes for a thread at once, so that its copies stay in the cache
 
 _solve = jit_for_one_core(solve, static_argnames=("increasing", "dtype"))
 
@@ -39,12 +39,15 @@ def fit_on_all_cores(
             return traced_fit(_cast(y, dtype), _cast(w, w_dtype), increasing)
 
         fit = _by_shares(fit_any, y, w, dtype, shape)
-        assert fit is not None  # `fit_any` declines nothing
+        assert fit is not None  # `fit_any` never returns None
     return fit
 
 
 def _all_regular(y: np.ndarray, w: np.ndarray) -> bool:
-    """Whether all is finite and has weight, as most data does. Any NaN shows in the extremes."""
+    """Whether all values are finite and all weights positive, which allows the fast path.
+
+    Only the extremes are tested, since any NaN carries through to them.
+    """
     has_weight = w.min() >= np.finfo(w.dtype).tiny
     return has_weight and w.max() < np.inf and y.min() > -np.inf and y.max() < np.inf
 
@@ -56,12 +59,15 @@ def _by_shares(
     dtype: np.dtype,
     shape: tuple[int, ...],
 ) -> Array | None:
-    """Apply `fit` to equal shares of the rows, which compile once. None if it declines any."""
+    """Apply `fit` to the series in equal shares, so that it compiles once.
+
+    Returns None if `fit` does for any share.
+    """
     n, rows = shape[-1], math.prod(shape[:-1])
     y, w = (x if x.shape == shape else np.broadcast_to(x, shape) for x in (y, w))
     size = share_size(rows, SMALLEST_SHARE / n, LARGEST_SHARE / (n * dtype.itemsize))
     if size == rows:
-        return jax.block_until_ready(fit(y, w))  # XLA reads y in place, and the caller owns it
+        return jax.block_until_ready(fit(y, w))  # wait, as XLA reads the caller's y in place
     y, w, fits = y.reshape(rows, n), w.reshape(rows, n), aligned_empty((rows, n), dtype)
 
     def fit_share(own: slice) -> bool:

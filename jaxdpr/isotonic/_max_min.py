@@ -1,4 +1,4 @@
-"""The max–min formula: branch-free and quadratic, so the fastest fit of many short rows."""
+"""The max–min formula, which is quadratic but has no branches, so is fastest on short series."""
 
 from itertools import pairwise
 
@@ -12,7 +12,7 @@ from jaxdpr._xla.kernels import in_one_kernel
 def max_min(y: Float[Array, "rows n"], w: Float[Array, "rows n"]) -> Float[Array, "rows n"]:
     """fit_i = min over k ≥ i of max over j ≤ k of the weighted mean of y_j, ..., y_k."""
     n = y.shape[1]
-    # With rows along the last axis, each operation below is one vector loop.
+    # With the series along the last axis, each operation below is one vector loop.
     y, w = (jnp.pad(x.T, ((n, 0), (0, 0))) for x in (jnp.where(w > 0, y, 0), w))
     bands = pairwise(sorted({0, n // 3, 2 * n // 3, n}))
     largest = in_one_kernel(lambda y, w: [_largest_means(y, w, *band) for band in bands], y, w)
@@ -28,7 +28,7 @@ def max_min(y: Float[Array, "rows n"], w: Float[Array, "rows n"]) -> Float[Array
 def _largest_means(
     y: Float[Array, "2*n rows"], w: Float[Array, "2*n rows"], start: int, stop: int
 ) -> Float[Array, "stop-start rows"]:
-    """The inner maximum for start ≤ k < stop, given n rows of padding before the points.
+    """The inner maximum for start ≤ k < stop, given n entries of padding before the points.
 
     Each sum runs back from k, because differences of prefix sums would cancel.
     """

@@ -1,4 +1,4 @@
-"""Merging fitted halves: whole-array operations only, for accelerators. O(n log² n) work."""
+"""The fit on accelerators, which merges fitted halves by array operations in O(n log² n) work."""
 
 import jax.numpy as jnp
 from jax import lax

@@ -1,8 +1,8 @@
-"""Pool adjacent violators (PAV), arranged for a CPU. Linear time.
+"""Pool adjacent violators (PAV) in linear time, arranged for a CPU.
 
-Plain PAV spends its time on mispredicted branches. So rows are cut into pieces, which are pooled
-side by side without a branch, and plain PAV only joins up the few blocks that remain. That is
-exact, because violators may be pooled in any order.
+Plain PAV spends its time on mispredicted branches. So each series is cut into pieces, which are
+pooled side by side in vector lanes without a branch. Plain PAV then joins the few blocks that
+remain. The result is exact, because violators may be pooled in any order.
 """
 
 from typing import NamedTuple
@@ -16,19 +16,19 @@ from jaxdpr._xla.kernels import read, write
 
 LANES = 128  # pieces pooled side by side: fewer do not vectorise well
 PIECE = 100  # most points in a piece, so that all the lanes stay in cache
-STROKE = 16  # points of the fit written at once
+STROKE = 16  # how many points of the fit `_paint` writes at once
 
 
 class Block(NamedTuple):
-    """The latest block of each lane or, with a first axis for the points, a log of them."""
+    """The latest block of each lane. With an extra first axis, a log of it at every point."""
 
     mean: Array
     mass: Array
-    below: Array  # the place in the flattened log of the block before it
+    below: Array  # the index, in the flattened log, of the block before this one
 
 
 class Stack(NamedTuple):
-    """Rows of (mean, mass, end), with the leftmost block on top. Row 0 is a floor."""
+    """Blocks as (mean, mass, end), with the leftmost on top. Entry 0 is a sentinel."""
 
     blocks: Float[Array, "capacity 3"]
     top: UInt[Array, ""]
@@ -41,7 +41,7 @@ def rows_to_fill_lanes(n: int) -> int:
 def pool_adjacent_violators(
     y: Float[Array, "rows n"], w: Float[Array, "rows n"], dtype: DTypeLike
 ) -> Float[Array, "rows n"]:
-    """Fit one row of any length, or up to `rows_to_fill_lanes(n)` rows."""
+    """Fit one series of any length, or up to `rows_to_fill_lanes(n)` series."""
     rows, n = y.shape
     windows = max(n // (PIECE * LANES), 1)
     pieces = _ceil_divide(n, PIECE * windows)
@@ -61,9 +61,10 @@ def pool_adjacent_violators(
         return start, _push_pieces(stack, log, first, row * n + stop, (row + 1) * n)
 
     def finish(stop: Array, stack: Stack) -> Array:
-        """Go on while the stack has room, and then with a full-sized one.
+        """Push the remaining windows, and enlarge the stack to full size if it runs out of room.
 
-        Most rows need few blocks, and clearing a stack for n would cost as much as the fit.
+        The stack starts small, since most fits have few blocks, and clearing room for n of them
+        would cost as much as the fit.
         """
         spare = len(stack.blocks) - width
         stop, stack = lax.while_loop(
@@ -88,7 +89,7 @@ def _pool_pieces(y: Float[Array, "length lanes"], w: Float[Array, "length lanes"
     """Pool most of the violators in each lane, and log the latest block before each point.
 
     A point that violates joins the latest block, which may then pool with the one below it.
-    Deeper blocks are only linked to, in the log: a lane never looks them up.
+    Violations with deeper blocks are left for `_push_pieces`, which follows the links in the log.
     """
     length, lanes = y.shape
 
@@ -119,10 +120,10 @@ def _pool_pieces(y: Float[Array, "length lanes"], w: Float[Array, "length lanes"
 
 
 def _push_pieces(stack: Stack, log: Block, first: Array, stop: Array, row_end: Array) -> Stack:
-    """Push the blocks that each lane ended with, from right to left.
+    """Push the blocks that each lane ended with onto the stack, from right to left.
 
-    The last three arguments are positions in the flattened rows, one for each lane: of its first
-    point, of the end of its window, and of the end of its row.
+    The last three arguments give, for each lane, positions in the flattened input: of its first
+    point, of the end of its window, and of the end of its series.
     """
     lanes = len(first)
     entries = jax.tree.map(jnp.ravel, log)
@@ -162,7 +163,10 @@ def _push(stack: Stack, mean: Array, mass: Array, end: Array, row_end: Array) ->
 
 
 def _paint(stack: Stack, size: int, dtype: DTypeLike) -> Float[Array, " size"]:
-    """Write each block's mean over its points. A stroke that runs over is covered by the next."""
+    """Write each block's mean over its points, `STROKE` points at a time.
+
+    A write may run past the end of its block, and the next block then overwrites the excess.
+    """
 
     def strokes(width: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
         def stroke(state: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -1,4 +1,4 @@
-"""What `isotonic_regression` refuses, and how it says so."""
+"""The checks on the arguments of `isotonic_regression`."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def unmasked_array(name: str, value: Any) -> np.ndarray | Array:
 
 
 def common_shape(y: tuple[int, ...], weights: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape of the fit. Weights may add batch axes, but may not stretch a row."""
+    """The shape of the fit. Weights may add batch axes, but may not lengthen the last axis."""
     if not y:
         raise ValueError("y must have at least one axis, but it is a scalar")
     if y[-1] > LONGEST_ROW:

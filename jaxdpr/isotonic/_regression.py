@@ -52,7 +52,7 @@ def isotonic_regression(
         with jax.core.eval_context(), jax.enable_x64():
             return fit_on_all_cores(np.asarray(y), np.asarray(w), increasing, dtype, shape)
     fit = _broadcast_and_fit(y, w, increasing, dtype, shape)
-    # Every invalid row is NaN, so valid data never has to leave the device.
+    # An invalid series fits as NaN, so the checks, which copy to the host, run only after a NaN.
     if not is_traced(w) and (is_traced(fit) or jnp.isnan(fit).any()):
         check_weights(np.asarray(w), dtype)
         if not is_traced(y):

@@ -1,4 +1,4 @@
-"""Which algorithm fits rows of a given length, on a CPU and elsewhere."""
+"""Choosing the algorithm by the length of the series and the kind of device."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,8 +10,8 @@ from jaxdpr.isotonic._max_min import max_min
 from jaxdpr.isotonic._merge_halves import merge_halves
 from jaxdpr.isotonic._pool_adjacent import pool_adjacent_violators, rows_to_fill_lanes
 
-SHORT_ROW = 20  # the longest row for which the quadratic formula wins
-SHORT_TILE = 4_000  # points of short rows fitted at once, so that they stay in cache
+SHORT_ROW = 20  # the longest series for which the quadratic formula is fastest
+SHORT_TILE = 4_000  # points of short series fitted at once, so that they stay in cache
 
 
 def solve(

@@ -1,4 +1,4 @@
-"""The fit under `jit`, `vmap` and differentiation, with zero weights and invalid rows."""
+"""The fit under `jit`, `vmap` and differentiation, with zero weights and invalid series."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,12 +12,12 @@ from jaxdpr._xla.batching import batch_max, paths_first
 from jaxdpr.isotonic._solve import solve
 
 Rows = Float[Array, "*batch n"]
-RUN = 2048  # most terms that are added one after another
+RUN = 2048  # the most terms in one running sum, which limits its rounding error
 
 
 @partial(jax.jit, static_argnames="increasing")
 def traced_fit(y: Rows, w: Rows, increasing: bool) -> Rows:
-    """The isotonic fit of each row; NaN for a row that is invalid."""
+    """The isotonic fit of each series; NaN for a series that is invalid."""
     fit, _ = _fit_and_blocks(y, w, increasing)
     irregular = batch_max(~_is_regular(y, w))
     return lax.cond(irregular, partial(_complete, increasing), lambda fit, *_: fit, fit, y, w)
@@ -28,7 +28,7 @@ def _is_regular(y: Rows, w: Rows) -> Bool[Array, "*batch n"]:
 
 
 def _complete(increasing: bool, fit: Rows, y: Rows, w: Rows) -> Rows:
-    """Interpolate the fit at zero weights, and blank the invalid rows."""
+    """Interpolate the fit at zero weights, and set invalid series to NaN."""
     n, axis = y.shape[-1], y.ndim - 1
     weighted, position = w > 0, _positions(y)
     left = lax.cummax(jnp.where(weighted, position, -1), axis)
@@ -40,7 +40,7 @@ def _complete(increasing: bool, fit: Rows, y: Rows, w: Rows) -> Rows:
     line = jnp.where(line > stop if increasing else line < stop, stop, line)  # despite rounding
 
     valid = ((_is_regular(y, w) | (w == 0)) & (left < n) & (left >= 0)).all(axis, keepdims=True)
-    # A factor, so that the derivatives of an invalid row are NaN as well.
+    # Multiplying by NaN makes the derivatives of an invalid series NaN as well.
     return jnp.where(weighted, fit, line) * jnp.where(valid, 1, jnp.nan).astype(y.dtype)
 
 

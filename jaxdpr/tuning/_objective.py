@@ -1,7 +1,7 @@
 """A study's mean score as a differentiable function of the hyperparameters.
 
-It takes the study's own steps, in whole blocks, since JAX can reverse only a loop of fixed length.
-Checkpoints keep the memory of the backward pass nearly constant in the number of steps.
+It takes the same steps as a study, but in blocks of fixed length, since JAX can reverse only such
+loops. Checkpoints keep the memory of the backward pass nearly constant in the number of steps.
 """
 
 import functools
@@ -21,12 +21,12 @@ from jaxdpr.study._simulate import Batch, Carry, Cell, Metrics, Path, take_steps
 
 Score = Literal["last", "mean", "greedy"]
 
-CHECKPOINTS = 64  # a level of nesting; five levels reach any number of steps
+CHECKPOINTS = 64  # for each depth of nesting; a depth of five covers any number of steps
 MOST_FORWARD = 3  # a backward pass costs about as much as this many forward ones
 
 
 class Scoring(NamedTuple):
-    """What is minimised. It is hashable, so that it can key the cache of compilations."""
+    """What is minimised. It is hashable, so compilations can be cached by it."""
 
     structure: Structure
     steps: int
@@ -66,7 +66,10 @@ def mean_score(
 
 
 def checkpointed_loop(count: int, body: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
-    """`fori_loop(0, count, …)` whose backward pass keeps `CHECKPOINTS` carries a level."""
+    """`fori_loop(0, count, …)` as nested scans, so that its backward pass stores few carries.
+
+    Each depth of nesting stores at most `CHECKPOINTS` of them, and recomputes the rest.
+    """
 
     def cover(width: int, first: Array, carry: Carry) -> Carry:
         if width == 1:
@@ -91,7 +94,10 @@ def checkpointed_loop(count: int, body: Callable[[Array, Carry], Carry], carry: 
 def score_and_gradient(
     scoring: Scoring, fixed: list[Any], free: list[Any], seed: Array, paths: Array
 ) -> tuple[Float[Array, ""], list[Any]]:
-    """The gradient in the leaves of `free`, which holds None wherever `fixed` holds the leaf."""
+    """The score and its gradient with respect to `free`.
+
+    `fixed` and `free` list the cell's leaves, each with None where the other holds the leaf.
+    """
     point, unravel = ravel_pytree(free)
 
     def score(point: Array) -> Array:

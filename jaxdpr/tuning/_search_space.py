@@ -1,4 +1,4 @@
-"""The hyperparameters that tuning moves, as one vector that their constructors keep valid."""
+"""The hyperparameters that tuning moves, as one vector whose values their constructors check."""
 
 import functools
 from typing import Any
@@ -13,7 +13,8 @@ from jaxdpr.study._simulate import Cell
 
 Point = Float[np.ndarray, " coordinate"]
 
-# Below these fractions of its first value a hyperparameter moves by sums, and above by factors.
+# A hyperparameter's unit is one of these fractions of its first value. Steps change it additively
+# while it is smaller than its unit, so it can cross zero, and by factors when it is larger.
 CROSSING_UNIT = 0.1
 SIGNED_UNIT = 1e-6  # where the constructor fixes the sign, so there is no zero to cross
 HALVINGS = 6
@@ -28,7 +29,10 @@ def use_a_grid(key: str, reason: str) -> ValueError:
 
 
 class SearchSpace:
-    """Each number is unit · sinh(u), so that one learning rate in u suits values of any size."""
+    """Maps between the tuned hyperparameters and the point u that the optimizer moves.
+
+    Each value is unit · sinh(u), so that one learning rate in u suits values of any size.
+    """
 
     def __init__(self, cell: Cell, keys: list[str], steps: int) -> None:
         self.cell, self.steps = cell, steps
@@ -49,7 +53,10 @@ class SearchSpace:
         return {k: x.reshape(self.first[k].shape) for k, x in zip(self.first, parts, strict=False)}
 
     def values(self, point: Point) -> dict[str, Any]:
-        """Floats and arrays. One that has not moved is exact, since it may lie on a bound."""
+        """The hyperparameters at `point`, by key.
+
+        One that has not moved keeps its exact first value, which rounding might push past a bound.
+        """
         flat = np.where(point == self.start, self.flatten(self.first), self.unit * np.sinh(point))
         return {key: x if x.ndim else float(x) for key, x in self.unflatten(flat).items()}
 
@@ -65,7 +72,10 @@ class SearchSpace:
         return cell
 
     def towards(self, point: Point, goal: Point) -> Point:
-        """As far to `goal` as is valid. A coordinate at a bound does not hold the others back."""
+        """Move from `point` towards `goal`, as far as the constructors accept the values.
+
+        A coordinate that is stopped by a bound does not hold the others back.
+        """
 
         def move(point: Point, coordinates: np.ndarray) -> Point:
             moved = point.copy()
@@ -92,7 +102,7 @@ class SearchSpace:
         return np.where(first == 0, np.abs(first).max() * CROSSING_UNIT or 1, fraction * abs(first))
 
     def _check_nothing_is_derived(self, key: str) -> None:
-        """The gradient follows one leaf, and would miss another that is computed from it."""
+        """Raise if another field is derived from `key`, since the gradient would miss it."""
         structure, numbers = split(self.cell)
         moved_structure, moved = split(self.build({key: self.values(self.nudged)[key]}))
         moved[self.leaves[key]] = numbers[self.leaves[key]]

@@ -59,22 +59,28 @@ def tune(
     optimizer: optax.GradientTransformation | None = None,
     progress: bool = True,
 ) -> Tuned:
-    """Minimise the expectation of a variable over some hyperparameters, from their present values.
+    """Tune hyperparameters by stochastic gradient descent through the simulation.
+
+    It minimises the expectation of `objective`, starting from the values in `problem` and `method`.
 
     Args:
-        problem: The truth, the noise and the scores.
+        problem: The problem to simulate.
         method: The method to start from.
         parameters: Dotted keys as in a grid, such as "method.slope". Each is a float or an array.
         objective: A variable's name, or a function from a `Snapshot` to a number.
-        steps: Measurements a path.
-        paths: Fresh paths in each iteration.
+        steps: The number of measurements in each path.
+        paths: The number of fresh paths in each iteration.
         seed: Any non-negative integer.
         score: "last" takes the objective at the last step, and "mean" averages it over all steps.
-            "greedy" averages too, but has each step minimise only its own value.
-        iterations: Gradient steps.
-        optimizer: By default Adam, with a learning rate that decays to zero. A step of 0.1
-            changes a value by about a tenth of itself.
+            "greedy" averages too, but ignores each step's effect on later steps.
+        iterations: The number of gradient steps.
+        optimizer: By default Adam, with a learning rate that decays to zero. A step of 0.1 changes
+            a value by about a tenth of itself.
         progress: Whether to show a progress bar.
+
+    Returns:
+        A named tuple of the tuned `problem`, `method` and `values`, the objective `before` and
+        `after` tuning, and the `history` of the iterations.
     """
     checks.instance("problem", problem, Problem)
     checks.instance("method", method, Method)
@@ -106,7 +112,7 @@ Evaluate = Callable[[Point, int], tuple[float, Point]]
 
 
 def _compile(space: SearchSpace, metric: Metric, score: Score, seed: int, paths: int) -> Evaluate:
-    """The objective and its gradient at a point, on the batch of paths with a given number."""
+    """Compile the function from a point and a batch number to the objective and its gradient."""
     structure, numbers = split(space.cell)
     variable = metric if isinstance(metric, str) else "objective"
     metrics = parse_metrics(None if isinstance(metric, str) else {variable: metric})[0]
@@ -137,7 +143,10 @@ def _compile(space: SearchSpace, metric: Metric, score: Score, seed: int, paths:
 
 
 def _check_start(space: SearchSpace, evaluate: Evaluate, score: Score) -> float:
-    """Returns the objective there. A second point tells a flat objective from a stationary one."""
+    """The objective at the start. Raises if it is not finite, or a parameter has no gradient.
+
+    The gradient is also taken at a nearby point, in case the start merely happens to be stationary.
+    """
     value, gradient = evaluate(space.start, 0)
     if not np.isfinite([value, *gradient]).all():
         what = "gradient of the objective" if np.isfinite(value) else "objective"
@@ -167,7 +176,11 @@ def _descend(
     iterations: int,
     progress: bool,
 ) -> tuple[list[Point], list[float]]:
-    """Each point visited, and its objective. From one that is not finite, go half way back."""
+    """Run the optimizer, and return each point visited and its objective.
+
+    From a point whose objective or gradient is not finite, it goes half way back to the last good
+    one.
+    """
     point = last_good = space.start
     state = optimizer.init(jnp.asarray(point))
     update = jax.jit(jax.numpy_dtype_promotion("standard")(optimizer.update))  # as Adam needs

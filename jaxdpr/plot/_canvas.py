@@ -1,4 +1,4 @@
-"""Axes, legends, and users' names as plain text."""
+"""Helpers that all plots share: making axes, adding legends, and escaping users' names."""
 
 from typing import Any
 
@@ -21,7 +21,10 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def plain(name: Any) -> str:
-    """Matplotlib reads `$` as the start of a formula, and hides a label that starts with `_`."""
+    """A name as a label that Matplotlib shows literally.
+
+    It would read `$` as the start of a formula, and hide a label that starts with `_`.
+    """
     text = f"{name:.10g}" if isinstance(name, float | np.floating) else str(name)
     return ZERO_WIDTH_SPACE * text.startswith("_") + text.replace("$", r"\$")
 

@@ -1,4 +1,4 @@
-"""From a variable of a study to lines with bands: one for each method and grid cell."""
+"""Drawing a variable of a study as lines with bands, one for each method and cell."""
 
 import json
 import math
@@ -48,7 +48,7 @@ def last_step(result: xr.Dataset) -> int:
 
 
 def recorded_only(summary: xr.DataArray) -> xr.DataArray:
-    """Without the methods that do not record this variable."""
+    """The summary without the methods that do not record its variable."""
     if "method" not in summary.coords:
         return summary
     absent = summary["method"].isin(json.loads(summary.attrs.get("not_recorded_by", "[]")))
@@ -60,7 +60,10 @@ def recorded_only(summary: xr.DataArray) -> xr.DataArray:
 def draw_lines(
     ax: Axes, summary: xr.DataArray, along: Hashable = "step", band: Band = "mean"
 ) -> np.ndarray:
-    """Returns what it drew, as (line, low/centre/high, point). What is not finite is a gap."""
+    """Draw a line and a band for each method and cell, with gaps at non-finite values.
+
+    Returns the values drawn, with the axes (line, low/centre/high, point).
+    """
     if band not in ("mean", "paths"):
         raise ValueError(f"band must be 'mean' or 'paths', got {band!r}")
     if along not in summary.dims:
@@ -116,7 +119,7 @@ def _lines(
 
 
 def _styles(groups: list[Any]) -> Iterator[dict[str, Any]]:
-    """Dashes tell apart the lines of a group, which share a colour. Too many go by a colour map."""
+    """Each line's style: dashes within a group of one colour, or a colour map if there are many."""
     sizes = Counter(groups)
     few = len(sizes) <= MOST_COLORS and max(sizes.values()) <= len(DASHES)
     for number, group in enumerate(groups):

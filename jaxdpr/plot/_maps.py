@@ -1,4 +1,4 @@
-"""A study at one step: across its grid, and across the levels that it measured."""
+"""Plots of a study at one step: across its grid, and across the places that it measured."""
 
 import itertools
 from collections.abc import Hashable
@@ -27,9 +27,10 @@ def heatmap(
     step: int | None = None,
     statistic: str = "mean",
 ) -> Axes:
-    """A statistic over two dimensions of a study, such as two keys of its grid, or "method".
+    """Plot a statistic of `variable` over two dimensions, such as two grid keys or "method".
 
-    `x` and `y` name the dimensions, and the step is the last by default. Non-finite cells are grey.
+    `x` and `y` name the dimensions, and `step` is the last by default. `statistic` is one of those
+    of `summarize`. Non-finite values are grey.
     """
     step = last_step(result) if step is None else step
     summary = summary_of(result, variable, step)
@@ -42,7 +43,7 @@ def heatmap(
 def measurements(
     result: xr.Dataset, variable: str = "count", ax: Axes | None = None, *, step: int | None = None
 ) -> Axes:
-    """Where the measurements went: a line across levels for each method, or a map of a fleet.
+    """Plot the mean count at each level: a line for each method, or a map for a fleet.
 
     The study must record the counts: `metrics={"count": ("level", "state.belief.count")}`, with
     the axes `("region", "level")` for a fleet.
@@ -101,7 +102,7 @@ def _draw_map(
 def _choose_dimensions(
     values: xr.DataArray, x: Hashable | None, y: Hashable | None
 ) -> tuple[Hashable | None, Hashable | None]:
-    """Those not named are the first that vary, with the rows first."""
+    """The dimensions (y, x) of a map. Any not named are taken from those with several values."""
     for name, dim in (("x", x), ("y", y)):
         if dim is not None and dim not in values.dims:
             raise ValueError(f"{name}={dim!r} is not one of the dimensions {list(values.dims)}")

@@ -1,4 +1,4 @@
-"""How a study's variables move with the steps."""
+"""Plots of a study's variables against the step."""
 
 import numpy as np
 import xarray as xr
@@ -21,15 +21,15 @@ def convergence(
     band: Band = "mean",
     rate: float | None = None,
 ) -> Axes:
-    """A variable against the step on log axes, with a line and a band for each method and cell.
+    """Plot a variable against the step on log axes, with a band for each method and cell.
 
     Args:
         result: A study, or its summary.
-        variable: One of its variables. If it reaches zero or below, so does the axis.
+        variable: One of its variables. If it reaches zero or below, the y axis allows for that.
         ax: Where to draw.
-        band: "mean" for the mean with its 95% confidence interval, or "paths" for the median
-            with the middle 90% of the paths.
-        rate: Adds a guide in proportion to step^rate, through the lowest last point.
+        band: "mean" for the mean with its 95% confidence interval, or "paths" for the median with
+            the middle 90% of the paths.
+        rate: Adds a guide line proportional to step^rate, through the lowest final point.
     """
     if rate is not None:
         checks.finite("rate", rate)
@@ -43,7 +43,10 @@ def convergence(
 
 
 def differences(result: xr.Dataset, variable: str, baseline: str, ax: Axes | None = None) -> Axes:
-    """Each method's mean difference from the baseline on the same noise, with a 95% band."""
+    """Plot each method's `variable` minus that of the method `baseline`, against the step.
+
+    Differences are taken path by path, as in `compare`. Their mean is drawn with a 95% band.
+    """
     checks.instance("result", result, xr.Dataset)
     summary = recorded_only(compare(result, variable, baseline)).drop_sel({"method": baseline})
     if not summary.sizes["method"]:
@@ -59,7 +62,10 @@ def differences(result: xr.Dataset, variable: str, baseline: str, ax: Axes | Non
 def stepsizes(
     result: xr.Dataset, bounds: OracleBounds | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The median stepsize and the middle 90% of paths, with 1/k and the oracle's upper bound."""
+    """Plot the median stepsize against the step k, with a band for the middle 90% of paths.
+
+    It also draws 1/k and, if `bounds` is given, the upper bound on the oracle's stepsize.
+    """
     if bounds is not None:
         checks.instance("bounds", bounds, OracleBounds)
     summary, ax = summary_of(result, "stepsize"), axes(ax)
@@ -75,7 +81,10 @@ def stepsizes(
 def coverage(
     result: xr.Dataset, variable: str = "covered", ax: Axes | None = None, *, level: float = 0.95
 ) -> Axes:
-    """The share of paths whose interval holds the truth, with a 95% band, beside its `level`."""
+    """Plot the share of paths whose interval holds the truth, with a 95% band.
+
+    `variable` is true on those paths. A dashed line marks the nominal coverage `level`.
+    """
     checks.within("level", level, 0, 1, "()")
     summary = summary_of(result, variable)
     if ((share := summary.sel(statistic="mean")) < 0).any() or (share > 1).any():
@@ -92,7 +101,7 @@ def _guide(ax: Axes, x: np.ndarray, y: np.ndarray, label: str, linestyle: str = 
 
 
 def _scale(ax: Axes, drawn: np.ndarray) -> None:
-    """Log axes, unless that would hide a point."""
+    """Use log axes, unless a value at or below zero would then be hidden."""
     ax.set_xscale("log")
     centres = drawn[:, 1][np.isfinite(drawn[:, 1])]
     if centres.size and centres.min() > 0:
@@ -102,7 +111,7 @@ def _scale(ax: Axes, drawn: np.ndarray) -> None:
 
 
 def _scale_about_zero(ax: Axes, drawn: np.ndarray) -> None:
-    """Logarithmic away from zero, if early values would otherwise flatten the late ones."""
+    """Use a symmetric log scale for y, if large values would otherwise flatten the small ones."""
     sizes = np.fmax.reduce(np.abs(drawn), axis=1)
     sizes = sizes[sizes > 0]
     if sizes.size and sizes.max() > WIDEST_LINEAR_RANGE * sizes.min():

@@ -1,4 +1,4 @@
-"""One sample path: what a method believes about a curve, and what it asked for."""
+"""Plots of one sample path: what a method believes about a curve, and where it measured."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def curve(
     truth: ArrayLike | None = None,
     label: str = "estimate",
 ) -> Axes:
-    """An estimated curve from plain arrays, all in one colour, so that curves can share axes.
+    """Plot an estimated curve from plain arrays, in one colour so that curves can share axes.
 
     Args:
         levels: Where the curve is known. Every other array has one value a level.
@@ -75,7 +75,7 @@ def belief(
     region: int | None = None,
     levels: ArrayLike | None = None,
 ) -> Axes:
-    """What a curve method believes: its data, candidates or interval, and estimate, with the truth.
+    """Plot a curve method's data, estimate, and candidates or interval, beside the truth.
 
     Bars are one standard error. Likelier candidates are darker.
 
@@ -122,7 +122,7 @@ def _draw_candidates(ax: Axes, levels: np.ndarray, curves: np.ndarray, p: np.nda
 
 
 def actions(replay: Replay, ax: Axes | None = None) -> Axes:
-    """What one path measured at each step: a level, a fleet's place, or each coordinate."""
+    """Plot the action of each step of a replay: a level, a place, or a vector's coordinates."""
     checks.instance("replay", replay, Replay)
     asked = replay.action.value if isinstance(replay.action, Compensated) else replay.action
     if not isinstance(asked, np.ndarray):

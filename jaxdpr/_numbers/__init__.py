@@ -1,1 +1,1 @@
-"""Checking numbers, converting them to arrays, and keeping their digits."""
+"""Checking numbers, converting them to arrays, and limiting their rounding error."""

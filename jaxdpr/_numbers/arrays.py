@@ -1,4 +1,4 @@
-"""From whatever a user passes as data, to an array of numbers."""
+"""Converting whatever a user passes as data to an array of numbers."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 
 def real_array(name: str, value: Any) -> Any:
-    """An array of floats, integers or booleans, left on the device or the host, wherever it is.
+    """`value` as an array of floats, integers or booleans: JAX if it was, and otherwise NumPy.
 
     None, pandas' NA and masked entries become NaN.
     """
@@ -44,6 +44,6 @@ def float_array(name: str, value: Any, keep_single: bool = False) -> Any:
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:
-    """float32 for floats that are no wider, and otherwise JAX's default float."""
+    """The dtype to compute in: float32 for floats of up to 32 bits, else JAX's default float."""
     is_narrow_float = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize <= 4
     return jax.dtypes.canonicalize_dtype(np.float32 if is_narrow_float else np.float64)

@@ -63,7 +63,7 @@ def non_negative(name: str, value: Any, ndim: int | None = 0) -> None:
 
 
 def within(name: str, value: Any, low: float, high: float, ends: str = "[]") -> None:
-    """A number in an interval, whose `ends` are written as in "[]", "(]", "[)" or "()"."""
+    """Require a number in an interval, whose `ends` are one of "[]", "(]", "[)" and "()"."""
     above = operator.ge if ends[0] == "[" else operator.gt
     below = operator.le if ends[1] == "]" else operator.lt
     interval = f"in {ends[0]}{low:g}, {high:g}{ends[1]}"

@@ -1,7 +1,7 @@
-"""Compensated summation (Kahan 1965): numbers that keep what rounding would take from them.
+"""Compensated summation (Kahan 1965), which keeps small increments from being rounded away.
 
 Near 10⁶, float32 moves in steps of 1/16, while a rule that has run for a million steps moves by
-10⁻⁴. So levels, means and running sums each carry the part that their last rounding left over.
+10⁻⁴. So estimates, means and running sums each carry their rounding error as a second number.
 """
 
 import equinox as eqx
@@ -11,10 +11,15 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 
 class Compensated(eqx.Module):
-    """The number `base + owed`, where `owed` is the last increment and what rounding has left over.
+    """A number stored as `base + owed`, so that small increments add up in float32 (Kahan 1965).
 
-    Adding a plain increment gives another; the difference of two, or of one and a plain number,
-    is a plain number. Float64 is precise enough alone, and owes nothing.
+    Make one with `Compensated.of(x)`, and read it with `value`. Adding a plain number gives another
+    `Compensated`. Subtraction gives a plain number.
+
+    Attributes:
+        base: The main part of the number.
+        owed: The last increment, and the rounding error that `base` has not yet absorbed. It is
+            None in float64, which is precise enough alone.
     """
 
     base: Float[Array, "..."]
@@ -24,12 +29,12 @@ class Compensated(eqx.Module):
 
     @staticmethod
     def exactly(value: Float[Array, "..."]) -> "Compensated":
-        """An array, in its own precision."""
+        """Wrap an array, keeping its dtype."""
         return Compensated(value, None if value.dtype == jnp.float64 else jnp.zeros_like(value))
 
     @staticmethod
     def of(number: "Compensated | ArrayLike") -> "Compensated":
-        """Any number, in the default precision."""
+        """Wrap any number in JAX's default precision. A `Compensated` is returned as it is."""
         if isinstance(number, Compensated):
             return number
         return Compensated.exactly(jnp.asarray(number, float))
@@ -50,7 +55,7 @@ class Compensated(eqx.Module):
         return Compensated(self.value, self.owed - (self.value - self.base))
 
     def __add__(self, increment: ArrayLike) -> "Compensated":
-        # Settling each increment a step late lets a CPU do it while it waits for the next.
+        # Absorbing each increment one step late lets a CPU overlap that work with the next step.
         now = self.settled()
         if now.owed is None:
             return Compensated(now.base + increment, None)

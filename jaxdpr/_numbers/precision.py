@@ -13,9 +13,10 @@ from jaxdpr._numbers import checks
 
 
 def in_own_precision(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call `function` on NumPy arrays in float64, whatever JAX's default, unless they are traced.
+    """Call `function` in float64, whatever JAX's default, unless the arguments are traced.
 
-    The results are JAX arrays of the same dtype if an argument is one, and otherwise NumPy.
+    If an argument is a JAX array, the results are JAX arrays of its dtype. Otherwise they are
+    NumPy.
     """
     arrays = [x for x in jax.tree.leaves(arguments) if isinstance(x, jax.Array)]
     if checks.is_traced(arrays):
@@ -35,7 +36,10 @@ def in_own_precision(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def warn_if_unresolved(name: str, detail: Any, of: str, size: Any) -> None:
-    """For a study whose plain floats near `size` would round a `detail` that it measures away."""
+    """Warn if `detail` is below the spacing of floats near `size`, so would be rounded away.
+
+    `name` and `of` are what the warning calls those two quantities.
+    """
     if checks.is_traced((detail, size)):
         return
     dtype = jnp.result_type(float)

@@ -1,4 +1,4 @@
-"""The extension point: what the engine asks of a problem and of a method.
+"""The base classes `Problem` and `Method`, which say what the engine asks of each.
 
 Both are immutable pytrees whose hyperparameters are leaves. Their transitions are pure, and are
 written for one path; the engine owns the clock, the keys and the batching. Step n = 1, 2, … is
@@ -19,7 +19,11 @@ from jaxdpr._xla.random_bits import standard_normal
 
 
 class Problem(eqx.Module):
-    """Holds the truth, makes noisy observations and scores estimates."""
+    """The base class of problems, which hold the truth, make observations and score estimates.
+
+    Subclass it and write `observe` and `metrics`. Its fields are hyperparameters. Write each
+    function for one path and keep it pure; `check_contract` tests that.
+    """
 
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """Names for the axes of metrics and diagnostics that are not scalars."""
@@ -52,7 +56,11 @@ class Problem(eqx.Module):
 
 
 class Method(eqx.Module):
-    """Asks for measurements, is told their results, and estimates. Never sees the truth."""
+    """The base class of methods, which choose measurements and estimate from their results.
+
+    Subclass it and write `init`, `tell` and `estimate`, and `ask` if it chooses what to measure.
+    Its fields are hyperparameters. A method never sees the truth, only what `Problem.known` gives.
+    """
 
     def check(self, known: Any) -> None:
         """Raise if the method cannot work on this problem. Runs before any compilation."""
@@ -62,7 +70,7 @@ class Method(eqx.Module):
         """The state before any measurement."""
 
     def ask(self, key: PRNGKeyArray, state: Any, n: Int[Array, ""]) -> PyTree:
-        """What measurement n should be. A method that only listens asks for None."""
+        """The action for measurement n. It is None for a method that chooses nothing."""
         return None
 
     @abc.abstractmethod
@@ -79,7 +87,16 @@ class Method(eqx.Module):
 
 
 class Snapshot(NamedTuple):
-    """One path after n measurements: the argument of a user's metric."""
+    """One path after n measurements: the argument of a user's metric.
+
+    Attributes:
+        problem: The problem, with the values of the grid cell.
+        method: The method, likewise.
+        world: The problem's world on this path, such as a truth that was drawn for it.
+        state: The method's state.
+        estimate: The method's estimate from that state.
+        n: The number of measurements so far.
+    """
 
     problem: Any
     method: Any

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdpr._numbers import checks
+from jaxdpr._xla.compiler import eagerly
 
 
 def in_own_precision(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -30,7 +31,7 @@ def in_own_precision(function: Callable[..., Any], *arguments: Any) -> Any:
             return jnp.asarray(x, arrays[0].dtype if arrays else float)
         return np.require(x, requirements=["W", "E"])[()]
 
-    with jax.enable_x64(), jax.ensure_compile_time_eval():
+    with jax.enable_x64(), eagerly(arguments):
         results = function(*jax.tree.map(widen, arguments))
     return jax.tree.map(hand_back, results)
 

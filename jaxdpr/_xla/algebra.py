@@ -39,15 +39,18 @@ def cholesky_times(matrix: Matrix, vector: Vector, *, least_pivot: float) -> Vec
     return lax.fori_loop(0, len(vector), add_column, (jnp.zeros_like(vector), matrix))[0]
 
 
-def condition(covariance: Matrix, index: Int[Array, ""], precision: Array) -> tuple[Vector, Matrix]:
-    """The Kalman gain and the new covariance, after one coordinate is seen with this precision."""
+def condition(
+    mean: Vector, covariance: Matrix, index: Int[Array, ""], seen: Array, precision: Array
+) -> tuple[Vector, Matrix]:
+    """The Kalman update of a normal distribution, after one coordinate is seen with noise."""
     row = covariance[index]
     kept = 1 / (1 + precision * jnp.maximum(row[index], 0))
     row, gain = once((row, row * (precision * kept)[None]))
     # The coordinate's own row is scaled: a difference would lose it when the precision is high.
     own = (jnp.arange(len(row)) == index).reshape(-1, *(1,) * (row.ndim - 1))
     scaled, reduced = covariance * kept[None, None], covariance - gain[:, None] * row[None]
-    return gain, jnp.where(own[:, None] | own[None], scaled, reduced)
+    mean = mean + once(gain * (seen - mean[index])[None])
+    return mean, jnp.where(own[:, None] | own[None], scaled, reduced)
 
 
 def mixture_moments(p: Array, means: Array, covariances: Array) -> tuple[Vector, Matrix]:

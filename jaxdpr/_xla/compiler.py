@@ -49,6 +49,16 @@ jit_unoptimised = functools.partial(_jit, _UNOPTIMISED)
 """`jax.jit` for a whole program that would take longer to optimise than to run."""
 
 
+def eagerly(arguments: Any) -> Any:
+    """A context in which concrete arguments are computed with at once, even inside a user's `jit`.
+
+    A function among them may close over a tracer, which only the second context allows. That one
+    also folds constants, so what it compiles is not shared with other threads.
+    """
+    holds_function = any(map(callable, jax.tree.leaves(arguments)))
+    return jax.ensure_compile_time_eval() if holds_function else jax.core.eval_context()
+
+
 def primitives(jaxpr: Jaxpr) -> Iterator[str]:
     """The name of every operation in a traced function, at any depth."""
     for equation in jaxpr.eqns:

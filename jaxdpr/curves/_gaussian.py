@@ -63,7 +63,10 @@ class Gaussian(Posterior):
         levels = self.mean.shape[-1]
         region, level = jnp.divmod(place, levels)
         covariance = self.covariance.reshape(-1, levels, levels)
-        _, narrowed = condition(covariance[region], level, jnp.asarray(sigma) ** -2.0)
+        zeros = jnp.zeros(levels, covariance.dtype)  # only the covariance is wanted
+        _, narrowed = condition(
+            zeros, covariance[region], level, zeros[0], jnp.asarray(sigma) ** -2.0
+        )
         covariance = covariance.at[region].set(narrowed).reshape(self.covariance.shape)
         return type(self)(self.mean, covariance)
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, DTypeLike, Float
 
 from jaxdpr._numbers.arrays import working_dtype
 from jaxdpr._numbers.checks import is_traced
+from jaxdpr._xla.compiler import eagerly
 from jaxdpr._xla.devices import runs_on_one_cpu
 from jaxdpr.isotonic._eager import fit_on_all_cores
 from jaxdpr.isotonic._refusals import check_values, check_weights, common_shape, unmasked_array
@@ -48,8 +49,7 @@ def isotonic_regression(
         return jnp.zeros(shape, dtype)
 
     if not is_traced((y, w)) and runs_on_one_cpu(y, w):
-        # Constants are fitted at once, also inside a user's `jit`.
-        with jax.core.eval_context(), jax.enable_x64():
+        with jax.enable_x64(), eagerly((y, w)):
             return fit_on_all_cores(np.asarray(y), np.asarray(w), increasing, dtype, shape)
     fit = _broadcast_and_fit(y, w, increasing, dtype, shape)
     # An invalid series fits as NaN, so the checks, which copy to the host, run only after a NaN.

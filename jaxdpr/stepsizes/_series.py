@@ -1,6 +1,5 @@
 """`smooth`: applies a stepsize rule to real series, which may have missing values."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -57,8 +56,9 @@ def smooth(
             _refuse_infinities(observations, jax.dtypes.canonicalize_dtype(observations.dtype))
         by_step = _smooth(rule, jnp.asarray(observations), initial, has_gaps=True)
     else:
-        on_all_cores = functools.partial(_smooth_on_all_cores, rule)
-        by_step = in_own_precision(on_all_cores, observations, initial)
+        by_step = in_own_precision(
+            _smooth_on_all_cores, jax.device_get(rule), observations, initial
+        )
     return jax.tree.map(lambda x: x.transpose(*range(1, x.ndim), 0), by_step)
 
 

@@ -15,7 +15,6 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxdpr._numbers import checks
 from jaxdpr._xla.algebra import condition, mixture_moments
 from jaxdpr._xla.batching import paths_last
-from jaxdpr._xla.fusion import unfused
 from jaxdpr._xla.reductions import softmax
 from jaxdpr.curves._bayes.staircase import Message, ModelFits, Moments, fit_staircases, log_evidence
 from jaxdpr.curves._decisions.objectives import Curves
@@ -110,8 +109,7 @@ def _fit_processes(means: Array, covariances: Array, data: Message) -> ModelFits
     def see(level: Array, fit: ModelFits) -> ModelFits:
         own = Message(*(x[level] for x in data))
         expected = Moments(fit.mean[level], jnp.maximum(fit.covariance[level, level], 0))
-        gain, covariance = condition(fit.covariance, level, own.precision)
-        mean = fit.mean + unfused(gain * (own.mean - expected.mean)[None])
+        mean, covariance = condition(fit.mean, fit.covariance, level, *own)
         return ModelFits(mean, covariance, fit.evidence + log_evidence(expected, own))
 
     return lax.fori_loop(

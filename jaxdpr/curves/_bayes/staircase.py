@@ -152,7 +152,7 @@ def _tilt(cavity: Message, chance: Array, size: Array) -> tuple[Moments, Array]:
     whole = Moments(jnp.zeros_like(size), size**2)
     free = _update(whole, cavity)
     std = jnp.sqrt(free.variance)
-    z = _z_score(free)
+    z = _z_score(free.mean, std)
     flat, jump, hazard = _log_odds(z, whole, cavity, chance)
     jumped, evidence = _weigh(flat, jump)
     z = jnp.maximum(z, DEEPEST_TAIL)
@@ -161,8 +161,8 @@ def _tilt(cavity: Message, chance: Array, size: Array) -> tuple[Moments, Array]:
 
 
 @computed_once
-def _z_score(normal: Moments) -> Array:
-    return normal.mean / jnp.sqrt(normal.variance)
+def _z_score(mean: Array, std: Array) -> Array:
+    return mean / std
 
 
 @computed_once

@@ -26,7 +26,7 @@ LAYERS = {
         ["__init__", "__main__"],
     ],
     "jaxdpr.study": [
-        ["_analysis", "_keys", "_progress"],
+        ["_analysis", "_progress"],
         ["_simulate", "_tracing"],
         ["_plan"],
         ["_replay", "_storage"],

@@ -6,9 +6,12 @@ method can also be built inside `jit` or `grad`.
 
 import operator
 from collections.abc import Callable
+from dataclasses import MISSING
 from typing import Any
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 
@@ -28,6 +31,23 @@ def real(value: Any) -> Any:
     except (TypeError, ValueError):
         return value
     return array.astype(np.float64)[()] if array.dtype.kind in "iuf" else value
+
+
+def field(check: Callable[..., None], *limits: Any, default: Any = MISSING, **options: Any) -> Any:
+    """Declare a numeric hyperparameter, which is made `real` and must then pass `check`.
+
+    For example `sigma: float = field(positive, default=1.0)`. Other arguments go to the check. A
+    field whose default is None may also be None.
+    """
+
+    def convert(value: Any) -> Any:
+        value = real(value)
+        if value is not None or default is not None:
+            check(declared.name, value, *limits, **options)
+        return value
+
+    declared = eqx.field(default=default, converter=convert)
+    return declared
 
 
 def _require(
@@ -87,3 +107,20 @@ def boolean(name: str, value: Any) -> None:
 def instance(name: str, value: Any, kind: type) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be an instance of {kind.__name__}, got {value!r}")
+
+
+def seed(value: Any) -> None:
+    integer("seed", value, least=0, most=2**128)
+
+
+def scalar_function(name: str, function: Callable[[Any], Any], advice: str = "") -> None:
+    """Require a function that JAX can trace, from one number to one number."""
+    try:
+        shape = jax.eval_shape(lambda: jnp.asarray(function(jnp.ones(())))).shape
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise TypeError(
+            f"{name} must be written with jax.numpy (jnp.exp, jnp.where), not with math, NumPy or "
+            f"`if`.{advice}"
+        ) from error
+    if shape:
+        raise ValueError(f"{name} must be a single number, got shape {shape}")

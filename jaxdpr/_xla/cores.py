@@ -16,15 +16,16 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 ALIGNMENT = 64  # bytes; XLA copies an array that is aligned to less
 
 
-def share_size(rows: int, least: float, most: float) -> int:
-    """The rows in each of some equal shares, so that every core gets the same number of shares.
+def share_size(rows: int, most: float, least: float = 1, workers: int = CORES) -> int:
+    """The rows in each of some equal shares, so that every worker gets as many shares.
 
     Args:
         rows: How many there are in all.
-        least: Fewer than this do not repay the hand-over to a thread.
-        most: More than this would leave the cache.
+        most: A larger share would leave the cache.
+        least: A smaller share would not repay its hand-over to a thread.
+        workers: How many cores or devices take shares.
     """
-    shares = min(CORES * math.ceil(rows / (CORES * most)), int(rows / least))
+    shares = min(workers * math.ceil(rows / (workers * most)), int(rows / least))
     return math.ceil(rows / max(shares, 1))
 
 

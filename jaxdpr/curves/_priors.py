@@ -23,13 +23,11 @@ class SortedUniform(eqx.Module):
         size: The number of curves.
     """
 
-    low: float = eqx.field(converter=checks.real)
-    high: float = eqx.field(converter=checks.real)
+    low: float = checks.field(checks.finite)
+    high: float = checks.field(checks.finite)
     size: int = eqx.field(default=32, static=True)
 
     def __check_init__(self) -> None:
-        checks.finite("low", self.low)
-        checks.finite("high", self.high)
         checks.positive("high − low", self.high - self.low)
         checks.integer("size", self.size)
 

@@ -13,7 +13,7 @@ from jaxdpr._numbers import checks
 from jaxdpr._protocol import Problem
 from jaxdpr._xla.random_bits import ordinary_key
 from jaxdpr._xla.reductions import sum_of_squares
-from jaxdpr.curves._decisions.objectives import Decision, FleetCost, Objective, hashable
+from jaxdpr.curves._decisions.objectives import Decision, FleetCost, Objective, as_tuples
 from jaxdpr.curves._known import Known
 
 Truth = Float[ArrayLike, "*region level"] | Callable[[PRNGKeyArray], Float[Array, "*region level"]]
@@ -135,9 +135,9 @@ class Fleet(_Curves):
         noise_sampler: A function `(key, shape)` that draws ε; standard normal by default.
     """
 
-    budget: int = eqx.field(static=True, converter=hashable)
-    least: Any = eqx.field(default=None, static=True, converter=hashable)
-    most: Any = eqx.field(default=None, static=True, converter=hashable)
+    budget: int = eqx.field(static=True, converter=as_tuples)
+    least: Any = eqx.field(default=None, static=True, converter=as_tuples)
+    most: Any = eqx.field(default=None, static=True, converter=as_tuples)
     increasing: bool = eqx.field(default=False, static=True)
     noise_sampler: Sampler | None = None
 

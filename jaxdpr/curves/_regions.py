@@ -15,7 +15,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxdpr.curves._known import Known
 
-Transition = TypeVar("Transition", bound=Callable[..., Any])
+Lifted = TypeVar("Lifted", bound=Callable[..., Any])
 
 
 def _with(state: Any, known: Known | None) -> Any:
@@ -26,7 +26,7 @@ def _one_curve(known: Known) -> Known:
     return dataclasses.replace(known, regions=None)
 
 
-def start_each_region(init: Transition) -> Transition:
+def start_each_region(init: Lifted) -> Lifted:
     """Decorate a one-curve `init` so that, in a fleet, it runs for each region with its own key."""
 
     @functools.wraps(init)
@@ -44,7 +44,7 @@ def start_each_region(init: Transition) -> Transition:
     return lifted  # type: ignore[return-value]
 
 
-def in_measured_region(tell: Transition) -> Transition:
+def in_measured_region(tell: Lifted) -> Lifted:
     """Decorate a one-curve `tell` so that, in a fleet, it updates only the measured region.
 
     The decorated function is given a level as its action, and an n that counts the measurements of
@@ -64,7 +64,7 @@ def in_measured_region(tell: Transition) -> Transition:
     return lifted  # type: ignore[return-value]
 
 
-def in_each_region(read: Transition) -> Transition:
+def in_each_region(read: Lifted) -> Lifted:
     """Decorate a one-curve function of the state, such as `estimate`, to run for each region.
 
     In a fleet, the results are stacked along a new first axis.

@@ -48,10 +48,7 @@ class MartingaleDifference(Errors):
     the fourth moment is finite for a < 0.577.
     """
 
-    feedback: Any = eqx.field(default=0.5, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.within("feedback", self.feedback, 0, 1, "[)")
+    feedback: Any = checks.field(checks.within, 0, 1, "[)", default=0.5)
 
     def step(self, memory: Array, z: Float[Array, "..."]) -> tuple[Array, Float[Array, "..."]]:
         error = z * jnp.sqrt(1 - self.feedback + self.feedback * memory**2)
@@ -64,10 +61,7 @@ class AR1(Errors):
     ρ is the `correlation` of successive errors, in (−1, 1). They are stationary from the start.
     """
 
-    correlation: Any = eqx.field(converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.within("correlation", self.correlation, -1, 1, "()")
+    correlation: Any = checks.field(checks.within, -1, 1, "()")
 
     @property
     def correlated(self) -> bool:

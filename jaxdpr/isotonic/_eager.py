@@ -65,7 +65,7 @@ def _by_shares(
     """
     n, rows = shape[-1], math.prod(shape[:-1])
     y, w = (x if x.shape == shape else np.broadcast_to(x, shape) for x in (y, w))
-    size = share_size(rows, SMALLEST_SHARE / n, LARGEST_SHARE / (n * dtype.itemsize))
+    size = share_size(rows, LARGEST_SHARE / (n * dtype.itemsize), SMALLEST_SHARE / n)
     if size == rows:
         return jax.block_until_ready(fit(y, w))  # wait, as XLA reads the caller's y in place
     y, w, fits = y.reshape(rows, n), w.reshape(rows, n), aligned_empty((rows, n), dtype)

@@ -5,6 +5,7 @@ pooled side by side in vector lanes without a branch. Plain PAV then joins the f
 remain. The result is exact, because violators may be pooled in any order.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -35,7 +36,7 @@ class Stack(NamedTuple):
 
 
 def rows_to_fill_lanes(n: int) -> int:
-    return _ceil_divide(LANES, _ceil_divide(n, PIECE))
+    return math.ceil(LANES / math.ceil(n / PIECE))
 
 
 def pool_adjacent_violators(
@@ -44,8 +45,8 @@ def pool_adjacent_violators(
     """Fit one series of any length, or up to `rows_to_fill_lanes(n)` series."""
     rows, n = y.shape
     windows = max(n // (PIECE * LANES), 1)
-    pieces = _ceil_divide(n, PIECE * windows)
-    length = _ceil_divide(n, pieces * windows)
+    pieces = math.ceil(n / (PIECE * windows))
+    length = math.ceil(n / (pieces * windows))
     width = pieces * length
     y, w = (jnp.pad(x, ((0, 0), (0, max(width - n, 0)))) for x in (y, w))
     row, piece = jnp.divmod(jnp.arange(rows * pieces, dtype=jnp.uint32), jnp.uint32(pieces))
@@ -181,7 +182,3 @@ def _paint(stack: Stack, size: int, dtype: DTypeLike) -> Float[Array, " size"]:
 
     blank = (stack.top, jnp.uint32(0), jnp.zeros(size, dtype))
     return strokes(1, strokes(STROKE, blank))[2]
-
-
-def _ceil_divide(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)

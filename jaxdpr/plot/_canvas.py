@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from jaxdpr._numbers import checks
 
 MOST_ENTRIES_INSIDE = 8
+WIDEST_LINEAR_RANGE = 30  # values that span a larger factor get a logarithmic scale
 ZERO_WIDTH_SPACE = "\u200b"
 
 

@@ -1,6 +1,5 @@
 """Drawing a variable of a study as lines with bands, one for each method and cell."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -13,12 +12,12 @@ from matplotlib.axes import Axes
 
 from jaxdpr._numbers import checks
 from jaxdpr.plot._canvas import evenly_chosen, plain
+from jaxdpr.study._analysis.statistics import Z95
 from jaxdpr.study._analysis.status import count_nonfinite
-from jaxdpr.study._analysis.summaries import summarize
+from jaxdpr.study._analysis.summaries import absent_methods, summarize
 
 Band = Literal["mean", "paths"]
 
-NORMAL_95 = 1.959964
 DASHES = ("-", "--", ":", "-.")
 MOST_COLORS = 10
 MOST_LEGEND_ENTRIES = 16
@@ -51,7 +50,7 @@ def recorded_only(summary: xr.DataArray) -> xr.DataArray:
     """The summary without the methods that do not record its variable."""
     if "method" not in summary.coords:
         return summary
-    absent = summary["method"].isin(json.loads(summary.attrs.get("not_recorded_by", "[]")))
+    absent = summary["method"].isin(absent_methods(summary))
     if absent.all():
         raise ValueError(f"{summary.name!r} is not recorded by {absent['method'].values.tolist()}")
     return summary.isel({"method": ~absent.values}) if absent.ndim else summary
@@ -135,5 +134,5 @@ def _limits(summary: xr.DataArray, band: Band) -> np.ndarray:
     else:
         mean, se = (summary.sel(statistic=name).values for name in ("mean", "se"))
         with np.errstate(invalid="ignore"):
-            limits = np.array([mean - NORMAL_95 * se, mean, mean + NORMAL_95 * se])
+            limits = np.array([mean - Z95 * se, mean, mean + Z95 * se])
     return np.where(np.isfinite(limits), limits, np.nan)

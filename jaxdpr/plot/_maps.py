@@ -10,11 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
-from jaxdpr.plot._canvas import axes, evenly_chosen, finish, plain
+from jaxdpr.plot._canvas import WIDEST_LINEAR_RANGE, axes, evenly_chosen, finish, plain
 from jaxdpr.plot._lines import draw_lines, last_step, summary_of
 
 MOST_TICKS = 12
-WIDEST_LINEAR_RANGE = 30
 
 
 def heatmap(

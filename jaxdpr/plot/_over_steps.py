@@ -5,12 +5,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from jaxdpr._numbers import checks
-from jaxdpr.plot._canvas import axes, finish
+from jaxdpr.plot._canvas import WIDEST_LINEAR_RANGE, axes, finish
 from jaxdpr.plot._lines import Band, draw_lines, recorded_only, summary_of
 from jaxdpr.stepsizes import OracleBounds
 from jaxdpr.study import compare
-
-WIDEST_LINEAR_RANGE = 30
 
 
 def convergence(

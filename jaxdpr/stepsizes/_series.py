@@ -111,7 +111,7 @@ def _smooth_on_all_cores(rule: Rule, series: np.ndarray, initial: np.ndarray | N
         smoothed = _smooth(rule, rows[own], first, has_gaps)
         results[0, :, own], results[1, :, own] = jax.block_until_ready(smoothed)
 
-    share_out(smooth_share, count, share_size(count, 1, max(FEWEST_LANES, SHARE // steps)))
+    share_out(smooth_share, count, share_size(count, max(FEWEST_LANES, SHARE // steps)))
     return Smoothed(*results.reshape(2, steps, *series.shape[:-1]))
 
 

@@ -18,10 +18,7 @@ Signal = ArrayLike | Callable[[Values], ArrayLike]
 class ConstantSignal(eqx.Module):
     """The signal θₖ = level, which is the same at every step k."""
 
-    level: float = eqx.field(default=10.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.finite("level", self.level)
+    level: float = checks.field(checks.finite, default=10.0)
 
     def __call__(self, k: Values) -> Values:
         return self.level + jnp.zeros_like(k)
@@ -33,14 +30,9 @@ class Decaying(eqx.Module):
     At power 1.5 it meets the condition of `OracleBounds`, with h = 2·height.
     """
 
-    limit: float = eqx.field(default=1.0, converter=checks.real)
-    height: float = eqx.field(default=10.0, converter=checks.real)
-    power: float = eqx.field(default=1.5, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.finite("limit", self.limit)
-        checks.finite("height", self.height)
-        checks.positive("power", self.power)
+    limit: float = checks.field(checks.finite, default=1.0)
+    height: float = checks.field(checks.finite, default=10.0)
+    power: float = checks.field(checks.positive, default=1.5)
 
     def __call__(self, k: Values) -> Values:
         return self.limit + self.height * jnp.power(k + 1, -self.power)
@@ -49,12 +41,8 @@ class Decaying(eqx.Module):
 class Concave(eqx.Module):
     """The signal θₖ = height·(1 − exp(−k/duration)), which rises fast and then levels off."""
 
-    height: float = eqx.field(default=10.0, converter=checks.real)
-    duration: float = eqx.field(default=50.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.finite("height", self.height)
-        checks.positive("duration", self.duration)
+    height: float = checks.field(checks.finite, default=10.0)
+    duration: float = checks.field(checks.positive, default=50.0)
 
     def __call__(self, k: Values) -> Values:
         return -self.height * jnp.expm1(-k / self.duration)
@@ -63,14 +51,9 @@ class Concave(eqx.Module):
 class DelayedRise(eqx.Module):
     """The signal θₖ = height/(1 + exp(−(k − delay)/duration)), which rises around step `delay`."""
 
-    height: float = eqx.field(default=10.0, converter=checks.real)
-    delay: float = eqx.field(default=100.0, converter=checks.real)
-    duration: float = eqx.field(default=10.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.finite("height", self.height)
-        checks.finite("delay", self.delay)
-        checks.positive("duration", self.duration)
+    height: float = checks.field(checks.finite, default=10.0)
+    delay: float = checks.field(checks.finite, default=100.0)
+    duration: float = checks.field(checks.positive, default=10.0)
 
     def __call__(self, k: Values) -> Values:
         return self.height * jax.nn.sigmoid((k - self.delay) / self.duration)
@@ -79,12 +62,8 @@ class DelayedRise(eqx.Module):
 class Jump(eqx.Module):
     """The signal that is 0 before step `at`, and `height` from then on."""
 
-    height: float = eqx.field(default=10.0, converter=checks.real)
-    at: float = eqx.field(default=100.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.finite("height", self.height)
-        checks.finite("at", self.at)
+    height: float = checks.field(checks.finite, default=10.0)
+    at: float = checks.field(checks.finite, default=100.0)
 
     def __call__(self, k: Values) -> Values:
         return jnp.where(k >= self.at, self.height, 0)
@@ -93,32 +72,20 @@ class Jump(eqx.Module):
 class RandomWalk(eqx.Module):
     """The signal θₖ = θₖ₋₁ + N(0, sigma²) from θ₀ = start, drawn afresh for each path."""
 
-    sigma: float = eqx.field(default=0.1, converter=checks.real)
-    start: float = eqx.field(default=0.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.non_negative("sigma", self.sigma)
-        checks.finite("start", self.start)
+    sigma: float = checks.field(checks.non_negative, default=0.1)
+    start: float = checks.field(checks.finite, default=0.0)
 
 
 def check_signal(signal: Any) -> None:
     """Refuse anything but a deterministic signal."""
     if isinstance(signal, RandomWalk):
         raise TypeError("a RandomWalk differs from path to path; its optimal rule is Kalman")
-    if not callable(signal):
+    if callable(signal):
+        checks.scalar_function("signal(k)", signal, advice=" Or pass its values as an array.")
+    else:
         checks.finite("signal", signal, ndim=None)
         if np.ndim(signal) > 1:
             raise ValueError(f"signal must be one-dimensional, got shape {np.shape(signal)}")
-        return
-    try:
-        result = jax.eval_shape(lambda: jnp.asarray(signal(jnp.ones(()))))
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise TypeError(
-            "a signal that is a function must be written with jax.numpy (jnp.exp, jnp.where), "
-            "not with math, NumPy or `if`. Or pass its values as an array."
-        ) from error
-    if result.shape:
-        raise ValueError(f"signal(k) must be a single number, got shape {result.shape}")
 
 
 def check_covers(name: str, values: Any, steps: int | None) -> None:

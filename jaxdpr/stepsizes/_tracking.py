@@ -32,15 +32,12 @@ class NoisySignal(Problem):
     """
 
     signal: Signal | RandomWalk = eqx.field(converter=checks.real)
-    sigma: float = eqx.field(default=1.0, converter=checks.real)
-    initial: float | None = eqx.field(default=None, converter=checks.real)
+    sigma: float = checks.field(checks.non_negative, default=1.0)
+    initial: float | None = checks.field(checks.finite, default=None)
 
     def __check_init__(self) -> None:
         if not isinstance(self.signal, RandomWalk):
             check_signal(self.signal)
-        checks.non_negative("sigma", self.sigma)
-        if self.initial is not None:
-            checks.finite("initial", self.initial)
 
     def known(self, steps: int) -> Known:
         check_covers("signal", self.signal, steps)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,12 +19,6 @@ from jaxdpr.stepsizes._tracking import errors
 ActionValues = Float[Array, "state action"]
 
 
-def _check_common(problem: "OneState | FiniteMDP") -> None:
-    checks.within("discount", problem.discount, 0, 1, "[)")
-    checks.non_negative("sigma", problem.sigma)
-    checks.finite("initial", problem.initial)
-
-
 class OneState(Problem):
     """The problem of approximate value iteration with a single state.
 
@@ -33,14 +26,10 @@ class OneState(Problem):
     It records `error` and `squared_error` against the true value, reward/(1 − discount).
     """
 
-    reward: float = eqx.field(default=1.0, converter=checks.real)
-    discount: float = eqx.field(default=0.9, converter=checks.real)
-    sigma: float = eqx.field(default=1.0, converter=checks.real)
-    initial: float = eqx.field(default=0.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.finite("reward", self.reward)
-        _check_common(self)
+    reward: float = checks.field(checks.finite, default=1.0)
+    discount: float = checks.field(checks.within, 0, 1, "[)", default=0.9)
+    sigma: float = checks.field(checks.non_negative, default=1.0)
+    initial: float = checks.field(checks.finite, default=0.0)
 
     def known(self, steps: int) -> Known:
         return Known(steps, self.initial, self.sigma, self.discount)
@@ -76,16 +65,13 @@ class FiniteMDP(Problem):
         initial: The value at which every entry of the table starts.
     """
 
-    transitions: Float[Array, "state action state"] = eqx.field(converter=checks.real)
-    rewards: ActionValues = eqx.field(converter=checks.real)
-    discount: float = eqx.field(default=0.9, converter=checks.real)
-    sigma: float = eqx.field(default=1.0, converter=checks.real)
-    initial: float = eqx.field(default=0.0, converter=checks.real)
+    transitions: Float[Array, "state action state"] = checks.field(checks.non_negative, ndim=3)
+    rewards: ActionValues = checks.field(checks.finite, ndim=2)
+    discount: float = checks.field(checks.within, 0, 1, "[)", default=0.9)
+    sigma: float = checks.field(checks.non_negative, default=1.0)
+    initial: float = checks.field(checks.finite, default=0.0)
 
     def __check_init__(self) -> None:
-        checks.non_negative("transitions", self.transitions, ndim=3)
-        checks.finite("rewards", self.rewards, ndim=2)
-        _check_common(self)
         if self.transitions.shape != (shape := (*self.rewards.shape, len(self.rewards))):
             raise ValueError(
                 f"transitions must have shape (state, action, next state) = {shape} to match "

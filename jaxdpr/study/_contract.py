@@ -13,12 +13,11 @@ from jax.tree_util import keystr
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method, Problem
 from jaxdpr._xla.compiler import jit_for_one_core
-from jaxdpr.study._keys import NOISE_BLOCK, path_keys, seed_words
 from jaxdpr.study._plan.grid import field_keys
 from jaxdpr.study._plan.layout import RESERVED
 from jaxdpr.study._plan.program import split
 from jaxdpr.study._replay import Replay, replay
-from jaxdpr.study._simulate import Batch, Cell, simulate
+from jaxdpr.study._simulate import NOISE_BLOCK, Batch, Cell, path_keys, seed_words, simulate
 from jaxdpr.study._tracing import ContractError, trace
 
 COMPANY = 8  # the size of the batch in which path 0 must give the same results as alone
@@ -79,14 +78,14 @@ def _check_fields(key: str, node: eqx.Module) -> None:
                     f"{key}.{field.name} is hidden randomness: a key that every path would share. "
                     "Draw from the `key` that each transition is given"
                 )
-            if (static or not eqx.is_array(leaf)) and not _hashable(leaf):
+            if (static or not eqx.is_array(leaf)) and not _can_hash(leaf):
                 raise ContractError(
                     f"{key}.{field.name} is part of the compiled program, so it must be hashable, "
                     f"which a {type(leaf).__name__} is not: use a tuple, or a non-static array"
                 )
 
 
-def _hashable(value: Any) -> bool:
+def _can_hash(value: Any) -> bool:
     try:
         hash(value)
     except TypeError:

@@ -83,7 +83,7 @@ def dry_run(
         ),
         chunk_size=largest,
         worker_bytes=max(c.padded_rows * working_bytes(p, len(study.record)) for p, c in pairs),
-        buffer_bytes=min(buffered, layout.cells * study.paths) * layout.row_bytes(layout.variables),
+        buffer_bytes=min(buffered, layout.runs * study.paths) * layout.row_bytes(layout.variables),
         result_bytes=result_bytes(layout, study.paths),
         store_bytes=stored_bytes(layout, study.paths),
     )

@@ -9,17 +9,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree, UInt32
+from jaxtyping import Array, Int, PyTree, UInt32
 
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method, Problem, Snapshot
 from jaxdpr._xla.compiler import jit_for_one_core
 from jaxdpr._xla.devices import LEAST_LIGHT_ROWS, LEAST_ROWS, require_memory
-from jaxdpr.study._keys import NOISE_BLOCK, PathKeys, seed_words
 from jaxdpr.study._plan.grid import Axis, cells, parse_grid
 from jaxdpr.study._plan.program import Structure, count_bytes, split
 from jaxdpr.study._plan.recording import MetricSpecs, parse_metrics, parse_record
-from jaxdpr.study._simulate import Batch, Cell, Metrics, Path, draw_noise, simulate, start, step
+from jaxdpr.study._simulate import (
+    NOISE_BLOCK,
+    Batch,
+    Cell,
+    Metrics,
+    Path,
+    PathKeys,
+    draw_noise,
+    observe,
+    seed_words,
+    simulate,
+    start,
+)
 
 COPIES = 6  # the copies of the history that are in memory at once while it is built
 SMALL_HISTORY_BYTES = 2**22  # a history this small is run in as many rows as a study would use
@@ -100,7 +111,7 @@ def replay(
     checks.instance("problem", problem, Problem)
     checks.integer("steps", steps)
     checks.integer("path", path, least=0)
-    checks.integer("seed", seed, least=0, most=2**128)
+    checks.seed(seed)
     steps = int(steps)
     chosen = _choose_cell(problem, method, grid, cell, steps)
     kept = None if record is None else parse_record(record, steps)
@@ -145,24 +156,6 @@ def _pick(labels: dict[str, Any], axis: Axis) -> Axis:
     return Axis(axis.key, [axis.values[index]], [label])
 
 
-class _Witness(Method):
-    """Wraps a method so that a step returns its action and observation in place of the state."""
-
-    method: Method
-
-    def init(self, key: PRNGKeyArray, known: Any) -> PyTree:
-        return self.method.init(key, known)
-
-    def ask(self, key: PRNGKeyArray, state: Any, n: Int[Array, ""]) -> PyTree:
-        return self.method.ask(key, state, n)
-
-    def tell(self, key: PRNGKeyArray, state: Any, action: Any, y: Any, n: Int[Array, ""]) -> PyTree:
-        return action, y
-
-    def estimate(self, state: Any) -> PyTree:
-        return self.method.estimate(state)
-
-
 @functools.partial(jit_for_one_core, static_argnums=(0, 1, 2))
 def _history(
     structure: Structure,
@@ -196,12 +189,10 @@ def _history(
     variables = simulate(batch, stops, steps, metrics)
     world, state, estimate = jax.tree.unflatten(tree, [variables.pop(name) for name in leaves])
 
-    witnessed = Cell(cell.problem, _Witness(cell.method))
-
     def measure_again(keys: PathKeys, before: Path, n: Array) -> tuple[Any, Any]:
         block, used = jnp.divmod(n - 1, NOISE_BLOCK)
         noise = jax.tree.map(lambda x: x[used], draw_noise(cell, keys, block))
-        return step(witnessed, keys, before, noise, n).state
+        return observe(cell, keys, before, noise, n)[1:]
 
     def look(index: Array) -> tuple[Any, ...]:
         before = jax.tree.map(lambda x: x[:, index - 1], Path(world, state))

@@ -105,7 +105,7 @@ def run(
         variable.attrs = study.layout.attrs(str(name))
     if failed := dataset.attrs["nonfinite_paths"]:
         warnings.warn(
-            f"{failed:,} of {study.layout.cells * paths:,} paths turned non-finite. Their means "
+            f"{failed:,} of {study.layout.runs * paths:,} paths turned non-finite. Their means "
             'are not finite either; the statistic "nonfinite" of summarize() shows where.',
             NonFiniteWarning,
             stacklevel=2,

@@ -10,16 +10,40 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree, UInt32
 
 from jaxdpr._protocol import Method, Problem, Snapshot
 from jaxdpr._xla.kernels import fuse_loop
 from jaxdpr._xla.lapack import map_rows
-from jaxdpr.study._keys import NOISE_BLOCK, PathKeys, path_keys
+
+# Counter-based, with 64-bit keys: a million paths stay distinct, and batching changes no draw.
+GENERATOR = "philox4x32"
+NOISE_BLOCK = 64  # steps drawn at once; fixed, so that noise does not depend on a study's length
 
 Carry = TypeVar("Carry")
 Metrics = tuple[tuple[str, Callable[[Snapshot], Any]], ...]
+
+
+class PathKeys(NamedTuple):
+    """Independent streams, so that what a method draws never disturbs the problem's noise."""
+
+    world: PRNGKeyArray
+    noise: PRNGKeyArray
+    init: PRNGKeyArray
+    ask: PRNGKeyArray
+    tell: PRNGKeyArray
+
+
+def seed_words(seed: int) -> UInt32[np.ndarray, "2"]:
+    """Two 32-bit words of key data from a seed of any size, the same with or without x64."""
+    return np.random.SeedSequence(seed).generate_state(2)
+
+
+def path_keys(seed: UInt32[Array, "2"], path: UInt32[Array, ""]) -> PathKeys:
+    key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl=GENERATOR), path)
+    return PathKeys(*jax.random.split(key, len(PathKeys._fields)))
 
 
 class Cell(NamedTuple):
@@ -45,11 +69,18 @@ def draw_noise(cell: Cell, keys: PathKeys, block: Int[Array, ""]) -> PyTree[Arra
     return cell.problem.noise(jax.random.fold_in(keys.noise, block), NOISE_BLOCK)
 
 
+def observe(
+    cell: Cell, keys: PathKeys, path: Path, noise: PyTree[Array], n: Int[Array, ""]
+) -> tuple[PyTree, PyTree, PyTree]:
+    """The first half of step n: the new world, the method's action, and its result y."""
+    action = cell.method.ask(jax.random.fold_in(keys.ask, n), path.state, n)
+    world, y = cell.problem.observe(path.world, action, noise, n)
+    return world, action, y
+
+
 def step(cell: Cell, keys: PathKeys, path: Path, noise: PyTree[Array], n: Int[Array, ""]) -> Path:
-    problem, method = cell
-    action = method.ask(jax.random.fold_in(keys.ask, n), path.state, n)
-    world, y = problem.observe(path.world, action, noise, n)
-    return Path(world, method.tell(jax.random.fold_in(keys.tell, n), path.state, action, y, n))
+    world, action, y = observe(cell, keys, path, noise, n)
+    return Path(world, cell.method.tell(jax.random.fold_in(keys.tell, n), path.state, action, y, n))
 
 
 def measure(cell: Cell, path: Path, n: Int[Array, ""], metrics: Metrics) -> dict[str, Array]:

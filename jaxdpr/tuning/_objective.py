@@ -15,9 +15,8 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, UInt32
 
 from jaxdpr._xla.compiler import jit_for_one_core
-from jaxdpr.study._keys import NOISE_BLOCK
 from jaxdpr.study._plan.program import Structure
-from jaxdpr.study._simulate import Batch, Carry, Cell, Metrics, Path, take_steps
+from jaxdpr.study._simulate import NOISE_BLOCK, Batch, Carry, Cell, Metrics, Path, take_steps
 
 Score = Literal["last", "mean", "greedy"]
 

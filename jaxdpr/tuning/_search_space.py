@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxdpr.study._plan.grid import field_keys, replace_fields
+from jaxdpr.study._plan.grid import changed_cell, field_keys
 from jaxdpr.study._plan.program import split
 from jaxdpr.study._simulate import Cell
 
@@ -64,12 +64,7 @@ class SearchSpace:
         return self.flatten(gradient) * self.unit * np.cosh(point)
 
     def build(self, values: dict[str, Any]) -> Cell:
-        problem, method = self.cell
-        cell = Cell(
-            replace_fields("problem", problem, values), replace_fields("method", method, values)
-        )
-        cell.method.check(cell.problem.known(self.steps))
-        return cell
+        return changed_cell(*self.cell, values, self.steps)
 
     def towards(self, point: Point, goal: Point) -> Point:
         """Move from `point` towards `goal`, as far as the constructors accept the values.

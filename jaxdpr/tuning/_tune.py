@@ -12,11 +12,10 @@ import xarray as xr
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method, Problem
 from jaxdpr._xla.devices import require_memory
-from jaxdpr.study._keys import seed_words
 from jaxdpr.study._plan.program import split
 from jaxdpr.study._plan.recording import Metric, parse_metrics
 from jaxdpr.study._progress import tqdm
-from jaxdpr.study._simulate import Cell
+from jaxdpr.study._simulate import Cell, seed_words
 from jaxdpr.tuning._objective import Score, Scoring, score_and_gradient
 from jaxdpr.tuning._search_space import Point, SearchSpace, use_a_grid
 
@@ -87,7 +86,7 @@ def tune(
     checks.integer("steps", steps)
     checks.integer("iterations", iterations)
     checks.integer("paths", paths, most=2**32 // (iterations + 1))
-    checks.integer("seed", seed, least=0, most=2**128)
+    checks.seed(seed)
     if score not in get_args(Score):
         raise ValueError(f"score must be one of {get_args(Score)}, got {score!r}")
     if not isinstance(objective, str) and not callable(objective):

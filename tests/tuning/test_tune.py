@@ -6,9 +6,8 @@ import pytest
 
 import jaxdpr as jd
 from jaxdpr._xla.batching import when
-from jaxdpr.study._keys import seed_words
 from jaxdpr.study._plan.program import split
-from jaxdpr.study._simulate import Cell
+from jaxdpr.study._simulate import Cell, seed_words
 from jaxdpr.tuning._objective import Scoring, score_and_gradient
 from tests.study.toy import Constant, Mean, Shrunken, run
 

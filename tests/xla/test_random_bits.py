@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from jaxdpr._xla import random_bits
-from jaxdpr.study._keys import GENERATOR
+from jaxdpr.study._simulate import GENERATOR
 
 PATHS, STEPS = 2**16, 64
 

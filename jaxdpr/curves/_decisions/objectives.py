@@ -90,13 +90,8 @@ class Price(Decision):
         units: The units that each level takes; 1, 2, … by default.
     """
 
-    price: float = eqx.field(converter=checks.real)
-    units: Float[ArrayLike, " level"] | None = eqx.field(default=None, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.non_negative("price", self.price)
-        if self.units is not None:
-            checks.finite("units", self.units, ndim=1)
+    price: float = checks.field(checks.non_negative)
+    units: Float[ArrayLike, " level"] | None = checks.field(checks.finite, ndim=1, default=None)
 
     def check(self, shape: tuple[int, ...]) -> None:
         if self.units is not None and (given := np.size(self.units)) != shape[-1]:
@@ -123,10 +118,7 @@ class Target(Decision):
     |f(j) − value| over the levels that it puts on the wrong side of the target.
     """
 
-    value: float = eqx.field(converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.finite("value", self.value)
+    value: float = checks.field(checks.finite)
 
     def costs(self, curves: Curves, increasing: bool) -> Curves:
         beyond = jnp.moveaxis(_as_cost(self.value - jnp.asarray(curves, float), increasing), -1, 0)
@@ -134,10 +126,10 @@ class Target(Decision):
         return jnp.moveaxis(sums, 0, -1)
 
 
-def hashable(value: Any) -> Any:
+def as_tuples(value: Any) -> Any:
     """Field converter: lists and arrays, ragged or not, become tuples."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    return tuple(map(hashable, value)) if isinstance(value, list | tuple | range) else value
+    return tuple(map(as_tuples, value)) if isinstance(value, list | tuple | range) else value
 
 
 class FleetCost(Decision):
@@ -151,10 +143,10 @@ class FleetCost(Decision):
             default. A region with a shorter row lacks the last levels.
     """
 
-    budget: int = eqx.field(static=True, converter=hashable)
-    least: Any = eqx.field(default=None, static=True, converter=hashable)
-    most: Any = eqx.field(default=None, static=True, converter=hashable)
-    units: Any = eqx.field(default=None, static=True, converter=hashable)
+    budget: int = eqx.field(static=True, converter=as_tuples)
+    least: Any = eqx.field(default=None, static=True, converter=as_tuples)
+    most: Any = eqx.field(default=None, static=True, converter=as_tuples)
+    units: Any = eqx.field(default=None, static=True, converter=as_tuples)
 
     def __check_init__(self) -> None:
         checks.integer("budget", self.budget, least=0)

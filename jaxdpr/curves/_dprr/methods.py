@@ -97,7 +97,7 @@ class DPR(DP):
     """
 
     shortlist: int = eqx.field(default=20, static=True)
-    resample_floor: float = eqx.field(default=0.01, converter=checks.real)
+    resample_floor: float = checks.field(checks.within, 0, 1, "[)", default=0.01)
     resample_every: int | None = eqx.field(default=1, static=True, kw_only=True)
     resample_share: float | None = eqx.field(default=None, converter=checks.real, kw_only=True)
     resample_limit: int = eqx.field(default=5, static=True, kw_only=True)
@@ -105,7 +105,6 @@ class DPR(DP):
 
     def __check_init__(self) -> None:
         checks.integer("shortlist", self.shortlist, least=2)
-        checks.within("resample_floor", self.resample_floor, 0, 1, "[)")
         checks.integer("resample_limit", self.resample_limit)
         checks.boolean("weighted_distance", self.weighted_distance)
         if self.resample_every is not None:
@@ -196,14 +195,12 @@ class DPRR(DPR):
     """
 
     regenerate_every: int = eqx.field(default=10, static=True)
-    regenerate_threshold: float = eqx.field(default=1.0, converter=checks.real)
-    regenerate_decay: float = eqx.field(default=0.99, converter=checks.real)
+    regenerate_threshold: float = checks.field(checks.non_negative, default=1.0)
+    regenerate_decay: float = checks.field(checks.within, 0, 1, "(]", default=0.99)
     pool_capacity: int | None = eqx.field(default=None, static=True)
 
     def __check_init__(self) -> None:
         checks.integer("regenerate_every", self.regenerate_every)
-        checks.non_negative("regenerate_threshold", self.regenerate_threshold)
-        checks.within("regenerate_decay", self.regenerate_decay, 0, 1, "(]")
         if self.pool_capacity is not None:
             least = max(priors.size_of(self.prior), self.num_candidates + 1)
             checks.integer("pool_capacity", self.pool_capacity, least=least)

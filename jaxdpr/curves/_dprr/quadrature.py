@@ -36,7 +36,7 @@ class Spacing(NamedTuple):
     """The number of nodes in a window. The rule can skip ahead only between windows."""
 
 
-EXACT, FINE, COARSE, FOR_SMOOTH = (
+EXACT, FINE, COARSE, FOR_ENTROPY = (
     Spacing(0.09, 40),
     Spacing(0.2, 32),
     Spacing(0.95, 7),
@@ -113,4 +113,4 @@ def mutual_information(centres: Candidatewise, probabilities: Candidatewise) -> 
         terms = jnp.where(terms < jnp.inf, jnp.maximum(terms, 0), 0)
         return mixture * weighted_sum(terms, probabilities)
 
-    return _integrate(divergence, centres, probabilities > NEGLIGIBLE**2, FOR_SMOOTH)
+    return _integrate(divergence, centres, probabilities > NEGLIGIBLE**2, FOR_ENTROPY)

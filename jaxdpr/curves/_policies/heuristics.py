@@ -4,7 +4,6 @@ In a fleet the decision takes one level in each region, and the least measured o
 measured.
 """
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
@@ -44,10 +43,7 @@ class Greedy(_Deciding):
 class EpsilonGreedy(Greedy):
     """The policy that measures a random place with probability `epsilon`, or else is `Greedy`."""
 
-    epsilon: float = eqx.field(default=0.1, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.within("epsilon", self.epsilon, 0, 1)
+    epsilon: float = checks.field(checks.within, 0, 1, default=0.1)
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
         coin, place = jax.random.split(key)
@@ -69,10 +65,7 @@ class ConfidenceBound(_Deciding):
     It adds to a rising benefit and subtracts from a falling cost, so it favours uncertain levels.
     """
 
-    width: float = eqx.field(default=2.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.non_negative("width", self.width)
+    width: float = checks.field(checks.non_negative, default=2.0)
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
         posterior = knowledge.posterior

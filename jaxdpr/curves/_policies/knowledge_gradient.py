@@ -71,13 +71,11 @@ class KnowledgeGradient(Purposeful):
     """
 
     published: bool = eqx.field(default=False, static=True)
-    exploration: float = eqx.field(default=0.5, converter=checks.real)
-    lookahead: float = eqx.field(default=1.0, converter=checks.real)
+    exploration: float = checks.field(checks.within, 0, 1, default=0.5)
+    lookahead: float = checks.field(checks.positive, default=1.0)
 
     def __check_init__(self) -> None:
         checks.boolean("published", self.published)
-        checks.within("exploration", self.exploration, 0, 1)
-        checks.positive("lookahead", self.lookahead)
 
     def check(self, known: Known) -> None:
         informative(self.aim(known), known.shape)

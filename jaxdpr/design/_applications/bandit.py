@@ -40,13 +40,11 @@ class LinearBandit(NoisyProblem):
         errors: How ε depends on its past; `Independent` by default.
     """
 
-    arms: Any = eqx.field(converter=checks.real)
-    coefficients: Any = eqx.field(converter=checks.real)
+    arms: Any = checks.field(checks.finite, ndim=2)
+    coefficients: Any = checks.field(checks.finite, ndim=1)
     sigma: Any = eqx.field(default=1.0, converter=checks.real)
 
     def __check_init__(self) -> None:
-        checks.finite("arms", self.arms, ndim=2)
-        checks.finite("coefficients", self.coefficients, ndim=1)
         if self.arms.shape[1] != len(self.coefficients):
             raise ValueError(
                 f"arms must have one column for each of {len(self.coefficients)} coefficients, "
@@ -94,14 +92,9 @@ class LinUCB(Method):
         confidence: The probability that the arms' upper bounds hold at all steps at once.
     """
 
-    ridge: Any = eqx.field(default=1.0, converter=checks.real)
-    norm_bound: Any = eqx.field(default=1.0, converter=checks.real)
-    confidence: Any = eqx.field(default=0.95, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.positive("ridge", self.ridge)
-        checks.non_negative("norm_bound", self.norm_bound)
-        validation.confidence("confidence", self.confidence)
+    ridge: Any = checks.field(checks.positive, default=1.0)
+    norm_bound: Any = checks.field(checks.non_negative, default=1.0)
+    confidence: Any = checks.field(validation.confidence, default=0.95)
 
     def check(self, known: Any) -> None:
         validation.suits(self, known, Arms, "LinearBandit")

@@ -37,15 +37,10 @@ class LinearDemand(NoisyProblem):
         drift: The change in a_n at each step.
     """
 
-    intercept: Any = eqx.field(converter=checks.real)
-    sensitivity: Any = eqx.field(converter=checks.real)
+    intercept: Any = checks.field(checks.positive)
+    sensitivity: Any = checks.field(checks.positive)
     sigma: Any = eqx.field(default=1.0, converter=checks.real)
-    drift: Any = eqx.field(default=0.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.positive("intercept", self.intercept)
-        checks.positive("sensitivity", self.sensitivity)
-        checks.finite("drift", self.drift)
+    drift: Any = checks.field(checks.finite, default=0.0)
 
     def known(self, steps: int) -> Seller:
         last = self.intercept + self.drift * (steps - 1)
@@ -85,14 +80,12 @@ class LeastSquaresPricing(Method):
 
     start: Any = eqx.field(converter=checks.real)
     bounds: Any = eqx.field(converter=checks.real)
-    perturbation: Any = eqx.field(default=0.0, converter=checks.real)
-    forgetting: Any = eqx.field(default=1.0, converter=checks.real)
+    perturbation: Any = checks.field(checks.non_negative, default=0.0)
+    forgetting: Any = checks.field(checks.within, 0, 1, "(]", default=1.0)
 
     def __check_init__(self) -> None:
         validation.two_starts(self.start, self.bounds)
         validation.pair("bounds", self.bounds)
-        checks.non_negative("perturbation", self.perturbation)
-        validation.forgetting(self.forgetting)
 
     def check(self, known: Any) -> None:
         validation.suits(self, known, Seller, "LinearDemand")

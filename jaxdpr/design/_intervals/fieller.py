@@ -43,10 +43,10 @@ def fieller_interval(
     variance = jnp.where(estimated, variance, sigma**2)
     t = student_quantile(confidence, jnp.where(estimated, freedom, jnp.inf))
     information = line.sxx.value
-    doubt, leverage, pinched = _doubts(line, slope_bounds, variance)
+    doubt, resolution, pinched = _doubts(line, slope_bounds, variance)
     if adaptive:
         information *= 1 - (1 - LEAST_TRUST) * doubt
-    t += ALLOWANCE * leverage * (jnp.maximum(doubt, pinched) if adaptive else pinched)
+    t += ALLOWANCE * resolution * (jnp.maximum(doubt, pinched) if adaptive else pinched)
     below, above = _reach(line, slope_bounds, information, t**2 * variance)
     unknown = jnp.isinf(variance)
     center = line.root(line.bounded_slope(slope_bounds))
@@ -59,7 +59,7 @@ def _doubts(line: Line, slope_bounds: Array, variance: Array) -> tuple[Array, Ar
     Returns:
         doubt: How far β̂ may be biased. It vanishes as the standard error of β̂ becomes small
             beside the flattest plausible slope, which leaves Fieller's interval.
-        leverage: How much of the range between the bounds the data can rule out. It vanishes as
+        resolution: How much of the range between the bounds the data can rule out. It vanishes as
             the bounds close on one slope, which leaves Student's interval.
         pinched: How far a bound cuts off plausible roots. It is large only if β̂ is within a few
             standard errors of a bound, and the root is far from the mean level.
@@ -70,11 +70,11 @@ def _doubts(line: Line, slope_bounds: Array, variance: Array) -> tuple[Array, Ar
     away = jnp.fmin(
         1, jnp.abs(line.mean_response.value / slope) / jnp.sqrt(line.sxx.value / line.n)
     )
-    doubt, leverage = 2 * error / flattest, jnp.ptp(slope_bounds) / (3 * error)
-    return jnp.fmin(1, doubt), jnp.fmin(1, leverage), near * away
+    doubt, resolution = 2 * error / flattest, jnp.ptp(slope_bounds) / (3 * error)
+    return jnp.fmin(1, doubt), jnp.fmin(1, resolution), near * away
 
 
-def _root(square: Array) -> Array:
+def _safe_sqrt(square: Array) -> Array:
     """√max(square, 0), with a finite gradient."""
     return jnp.where(square <= 0, 0, jnp.sqrt(jnp.where(square <= 0, 1, square)))
 
@@ -95,7 +95,7 @@ def _reach(
     radius = excess + information * best**2  # both squared, in the metric of the ellipse
     distance = information * slope**2 + height
     half_axis = jnp.sqrt(radius / information)
-    sideways = half_axis * mean * _root(n * (distance - radius)) / distance
+    sideways = half_axis * mean * _safe_sqrt(n * (distance - radius)) / distance
     tangents = jnp.stack([-sideways, sideways]) - slope * radius / distance
 
     cuts = slope_bounds - slope
@@ -103,5 +103,5 @@ def _reach(
     shifts = jnp.clip(jnp.fmin(jnp.fmax(shifts, -half_axis), half_axis), *cuts)
     slopes = jnp.clip(slope + shifts, *slope_bounds)
     room = excess - information * (shifts - best) * (shifts + best)
-    centers, spreads = mean / bounded * (shifts - best) / slopes, _root(room / n) / abs(slopes)
+    centers, spreads = mean / bounded * (shifts - best) / slopes, _safe_sqrt(room / n) / abs(slopes)
     return jnp.nanmax(spreads - centers), jnp.nanmax(spreads + centers)

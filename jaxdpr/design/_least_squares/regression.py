@@ -29,11 +29,8 @@ class LinearModel(NoisyProblem):
 
     dims: ClassVar = {"error": ("coefficient",)}
 
-    coefficients: Any = eqx.field(converter=checks.real)
+    coefficients: Any = checks.field(checks.finite, ndim=1)
     sigma: Any = eqx.field(default=1.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.finite("coefficients", self.coefficients, ndim=1)
 
     def known(self, steps: int) -> Regressors:
         return Regressors(len(self.coefficients))
@@ -77,11 +74,10 @@ class AdaptiveRegression(Method):
     """
 
     design: Callable[[PRNGKeyArray, RegressionState, Array], Any]
-    forgetting: Any = eqx.field(default=1.0, converter=checks.real)
+    forgetting: Any = checks.field(checks.within, 0, 1, "(]", default=1.0)
 
     def __check_init__(self) -> None:
         checks.instance("design", self.design, Callable)  # type: ignore[arg-type]
-        validation.forgetting(self.forgetting)
 
     def check(self, known: Any) -> None:
         validation.suits(self, known, Regressors, "LinearModel")

@@ -163,7 +163,7 @@ def _coefficients(
 
 def _piece_length(count: int, dimension: int, forgetting: float) -> int:
     """The length of a piece that gives the cores equal work, or zero if pieces would not help."""
-    size = share_size(count, LANES * SHORTEST_PIECE, LANES * LONGEST_PIECE)
+    size = share_size(count, LANES * LONGEST_PIECE, LANES * SHORTEST_PIECE)
     length = math.ceil(size / LANES) if count >= LANES * SHORTEST_PIECE else 0
     return length if dimension <= MOST_REGRESSORS and forgetting**length > LEAST_MEMORY else 0
 

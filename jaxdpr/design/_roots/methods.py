@@ -201,10 +201,9 @@ class FixedDesign(LineFitter):
 
     adaptive: ClassVar[bool] = False
 
-    levels: Any = eqx.field(converter=checks.real)
+    levels: Any = checks.field(checks.finite, ndim=1)
 
     def __check_init__(self) -> None:
-        checks.finite("levels", self.levels, ndim=1)
         validation.distinct("levels", self.levels)
 
     def ask(self, key: PRNGKeyArray, state: LineState, n: Int[Array, ""]) -> Compensated:

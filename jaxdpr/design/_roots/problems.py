@@ -107,11 +107,10 @@ class LinearResponse(RootProblem):
     """
 
     slope: Any = eqx.field(converter=checks.real)
-    root: Any = eqx.field(converter=checks.real)
+    root: Any = checks.field(checks.finite)
     sigma: Any = eqx.field(default=1.0, converter=checks.real)
 
     def __check_init__(self) -> None:
-        checks.finite("root", self.root)
         validation.slope(self.slope, (), beside="root")
 
     def find_root(self) -> Compensated:
@@ -131,12 +130,11 @@ class MultivariateResponse(RootProblem):
     dims: ClassVar = {"error": ("coordinate",)}
 
     slope: Any = eqx.field(converter=checks.real)
-    root: Any = eqx.field(converter=checks.real)
+    root: Any = checks.field(checks.finite, ndim=1)
     sigma: Any = eqx.field(default=1.0, converter=checks.real)
     correlation: Any = eqx.field(default=None, converter=checks.real)
 
     def __check_init__(self) -> None:
-        checks.finite("root", self.root, ndim=1)
         validation.slope(self.slope, self.shape, beside="root")
         validation.one_or_each("sigma", self.sigma, self.shape)
         if self.correlation is not None and not checks.is_traced(self.correlation):
@@ -179,15 +177,7 @@ class BracketedProblem(RootProblem):
 
     def check_bracket(self, name: str) -> None:
         validation.pair("bracket", self.bracket)
-        try:
-            shape = jax.eval_shape(lambda x: jnp.asarray(self.mean(x)), 0.0).shape
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise TypeError(
-                f"{name} must be written with jax.numpy (jnp.exp, jnp.where), "
-                "not with math, NumPy or `if`"
-            ) from error
-        if shape:
-            raise ValueError(f"{name} must be a single number, got shape {shape}")
+        checks.scalar_function(name, self.mean)
         ends = [self.mean(jnp.asarray(end, float)) for end in self.bracket]
         if not checks.is_traced((ends, self.target)):
             first, last = (float(end) for end in ends)

@@ -1,6 +1,5 @@
 """Rules that adapt the stepsize to whether successive errors e = y − m keep their sign."""
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -20,10 +19,7 @@ class Kesten(Rule):
     makes the stepsize fall more slowly.
     """
 
-    scale: float = eqx.field(default=10.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.positive("scale", self.scale)
+    scale: float = checks.field(checks.positive, default=10.0)
 
     def start(self, known: Known, zeros: Values) -> Pair:
         return zeros.astype(jnp.int32), zeros
@@ -42,10 +38,7 @@ class TriggLeach(Rule):
     = 1.
     """
 
-    smoothing: float = eqx.field(default=0.1, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.within("smoothing", self.smoothing, 0, 1, "(]")
+    smoothing: float = checks.field(checks.within, 0, 1, "(]", default=0.1)
 
     def start(self, known: Known, zeros: Values) -> Pair:
         return zeros, zeros
@@ -66,14 +59,9 @@ class LearnedStepsize(Rule):
         floor: The smallest stepsize.
     """
 
-    rate: float = eqx.field(default=0.01, converter=checks.real)
-    first: float = eqx.field(default=0.5, converter=checks.real)
-    floor: float = eqx.field(default=0.001, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.non_negative("rate", self.rate)
-        checks.within("floor", self.floor, 0, 1, "(]")
-        checks.within("first", self.first, 0, 1, "(]")
+    rate: float = checks.field(checks.non_negative, default=0.01)
+    first: float = checks.field(checks.within, 0, 1, "(]", default=0.5)
+    floor: float = checks.field(checks.within, 0, 1, "(]", default=0.001)
 
     def start(self, known: Known, zeros: Values) -> Pair:
         """The stepsize, and a trace of past errors."""
@@ -99,10 +87,7 @@ class Saridis(LearnedStepsize):
         decay: How fast the stepsize falls while the errors are uncorrelated.
     """
 
-    decay: float = eqx.field(default=0.1, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.non_negative("decay", self.decay)
+    decay: float = checks.field(checks.non_negative, default=0.1)
 
     def choose(self, memory: Pair, step: Step) -> tuple[Values, Pair]:
         stepsize, last_error = memory
@@ -122,7 +107,7 @@ class Benveniste(LearnedStepsize):
         floor: The smallest stepsize. The largest is one.
     """
 
-    rate: float = eqx.field(default=0.001, converter=checks.real)
+    rate: float = checks.field(checks.non_negative, default=0.001)
 
     def choose(self, memory: Pair, step: Step) -> tuple[Values, Pair]:
         last, psi = memory

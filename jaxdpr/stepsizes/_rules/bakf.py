@@ -4,7 +4,7 @@ Its three forms differ in what they know of the bias β and of the noise σ. Eac
 variance of the estimate in units of σ².
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -111,11 +111,10 @@ class KnownSigmaBAKF(Rule):
         inner: The rule that smooths the errors into B.
     """
 
-    sigma: float | None = eqx.field(default=None, converter=checks.real)
+    sigma: float | None = checks.field(checks.non_negative, default=None)
     inner: Rule = SampleMean()
 
     def __check_init__(self) -> None:
-        check_sigma(self.sigma)
         checks.instance("inner", self.inner, Rule)
 
     def start(self, known: Known, zeros: Values) -> KnownSigmaMemory:
@@ -149,11 +148,10 @@ class OracleBAKF(Rule):
     """
 
     signal: Signal = eqx.field(converter=checks.real)
-    sigma: float | None = eqx.field(default=None, converter=checks.real)
+    sigma: float | None = checks.field(checks.non_negative, default=None)
 
     def __check_init__(self) -> None:
         check_signal(self.signal)
-        check_sigma(self.sigma)
 
     def start(self, known: Known, zeros: Values) -> OracleMemory:
         check_covers("signal", self.signal, known.steps)
@@ -169,8 +167,3 @@ class OracleBAKF(Rule):
         stepsize = optimal_stepsize(variance.value, bias, sigma, step)
         mean, variance = mean + stepsize * bias, next_variance(variance, stepsize)
         return stepsize, OracleMemory(mean, variance, sigma)
-
-
-def check_sigma(sigma: Any, name: str = "sigma") -> None:
-    if sigma is not None:
-        checks.non_negative(name, sigma)

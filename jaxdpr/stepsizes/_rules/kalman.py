@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
@@ -10,7 +9,7 @@ from jaxdpr._numbers import checks
 from jaxdpr._numbers.compensated import Compensated
 from jaxdpr.stepsizes._arithmetic import Values, ratio
 from jaxdpr.stepsizes._rule import Known, Rule, Step
-from jaxdpr.stepsizes._rules.bakf import Bias, check_sigma
+from jaxdpr.stepsizes._rules.bakf import Bias
 from jaxdpr.stepsizes._rules.schedules import SampleMean
 
 
@@ -35,13 +34,11 @@ class Kalman(Rule):
         inner: The rule that smooths the errors into B.
     """
 
-    sigma: float | None = eqx.field(default=None, converter=checks.real)
-    process_sigma: float | None = eqx.field(default=None, converter=checks.real)
+    sigma: float | None = checks.field(checks.non_negative, default=None)
+    process_sigma: float | None = checks.field(checks.non_negative, default=None)
     inner: Rule = SampleMean()
 
     def __check_init__(self) -> None:
-        check_sigma(self.sigma)
-        check_sigma(self.process_sigma, "process_sigma")
         checks.instance("inner", self.inner, Rule)
 
     def start(self, known: Known, zeros: Values) -> KalmanMemory:

@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 
 from jaxdpr._numbers import checks
 from jaxdpr._numbers.compensated import Compensated
 from jaxdpr.stepsizes._arithmetic import MeanSquare, Values, ratio
 from jaxdpr.stepsizes._rule import Known, Rule, Step
-from jaxdpr.stepsizes._rules.bakf import check_sigma, next_variance
+from jaxdpr.stepsizes._rules.bakf import next_variance
 
 
 class OSAVIMemory(NamedTuple):
@@ -38,18 +37,10 @@ class OSAVI(Rule):
         smoothing: The stepsize of those two estimates.
     """
 
-    discount: float | None = eqx.field(default=None, converter=checks.real)
-    reward_mean: float | None = eqx.field(default=None, converter=checks.real)
-    reward_sigma: float | None = eqx.field(default=None, converter=checks.real)
-    smoothing: float = eqx.field(default=0.2, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        if self.discount is not None:
-            checks.within("discount", self.discount, 0, 1, "[)")
-        if self.reward_mean is not None:
-            checks.finite("reward_mean", self.reward_mean)
-        check_sigma(self.reward_sigma, "reward_sigma")
-        checks.within("smoothing", self.smoothing, 0, 1, "(]")
+    discount: float | None = checks.field(checks.within, 0, 1, "[)", default=None)
+    reward_mean: float | None = checks.field(checks.finite, default=None)
+    reward_sigma: float | None = checks.field(checks.non_negative, default=None)
+    smoothing: float = checks.field(checks.within, 0, 1, "(]", default=0.2)
 
     def start(self, known: Known, zeros: Values) -> OSAVIMemory:
         discount = zeros + known.choose("discount", self.discount)

@@ -3,7 +3,6 @@
 import abc
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -40,10 +39,7 @@ class SampleMean(Schedule):
 class Constant(Schedule):
     """The constant stepsize aₙ = stepsize, which gives exponential smoothing."""
 
-    stepsize: float = eqx.field(default=0.1, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.within("stepsize", self.stepsize, 0, 1)
+    stepsize: float = checks.field(checks.within, 0, 1, default=0.1)
 
     def at(self, n: Values) -> Values:
         return jnp.full_like(n, self.stepsize)
@@ -52,10 +48,7 @@ class Constant(Schedule):
 class Polynomial(Schedule):
     """The stepsize aₙ = n^−power, with ½ < power ≤ 1. A lower power falls more slowly."""
 
-    power: float = eqx.field(default=0.7, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.within("power", self.power, 0.5, 1, "(]")
+    power: float = checks.field(checks.within, 0.5, 1, "(]", default=0.7)
 
     def at(self, n: Values) -> Values:
         return n**-self.power
@@ -67,10 +60,7 @@ class Harmonic(Schedule):
     At `scale` 1 it is 1/n, and a larger `scale` makes it fall more slowly.
     """
 
-    scale: float = eqx.field(default=10.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.positive("scale", self.scale)
+    scale: float = checks.field(checks.positive, default=10.0)
 
     def at(self, n: Values) -> Values:
         return self.scale / (self.scale + (n - 1))
@@ -82,10 +72,7 @@ class McClain(Schedule):
     aₙ = aₙ₋₁/(1 + aₙ₋₁ − target) from a₁ = 1,   so aₙ = target/(1 − (1 − target)ⁿ)
     """
 
-    target: float = eqx.field(default=0.1, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.within("target", self.target, 0, 1, "[)")
+    target: float = checks.field(checks.within, 0, 1, "[)", default=0.1)
 
     def at(self, n: Values) -> Values:
         target = jnp.maximum(self.target, 1e-18)  # at zero the limit is 1/n
@@ -103,16 +90,10 @@ class SearchThenConverge(Schedule):
         search: A larger value keeps the early stepsizes high for longer.
     """
 
-    first: float = eqx.field(default=1.0, converter=checks.real)
-    scale: float = eqx.field(default=5.0, converter=checks.real)
-    search: float = eqx.field(default=100.0, converter=checks.real)
-    power: float = eqx.field(default=1.0, converter=checks.real)
-
-    def __check_init__(self) -> None:
-        checks.within("first", self.first, 0, 1, "(]")
-        checks.positive("scale", self.scale)
-        checks.non_negative("search", self.search)
-        checks.within("power", self.power, 0.5, 1, "(]")
+    first: float = checks.field(checks.within, 0, 1, "(]", default=1.0)
+    scale: float = checks.field(checks.positive, default=5.0)
+    search: float = checks.field(checks.non_negative, default=100.0)
+    power: float = checks.field(checks.within, 0.5, 1, "(]", default=1.0)
 
     def at(self, n: Values) -> Values:
         delay = self.search / n + self.scale
@@ -126,10 +107,9 @@ class GivenSequence(Schedule):
     the last stepsize repeats.
     """
 
-    stepsizes: Float[Array, " steps"] = eqx.field(converter=checks.real)
+    stepsizes: Float[Array, " steps"] = checks.field(checks.non_negative, ndim=1)
 
     def __check_init__(self) -> None:
-        checks.non_negative("stepsizes", self.stepsizes, ndim=1)
         if not checks.is_traced(self.stepsizes):
             checks.within("the largest of stepsizes", np.max(self.stepsizes), 0, 1)
 

@@ -54,7 +54,7 @@ def compare(result: xr.Dataset, variable: str, baseline: str) -> xr.DataArray:
     if baseline not in (names := result["method"].values.tolist()):
         raise ValueError(f"baseline {baseline!r} is not one of the methods {names}")
     values = result[variable].assign_attrs(baseline=baseline)
-    if baseline in _absent(values):
+    if baseline in absent_methods(values):
         raise ValueError(f"baseline {baseline!r} does not record {variable!r}")
     count_nonfinite(result)  # refuses an unfinished store
 
@@ -81,18 +81,25 @@ def tidy(summary: xr.Dataset | xr.DataArray) -> pd.DataFrame:
     for values in summary.values() if isinstance(summary, xr.Dataset) else [summary]:
         wide = values.to_dataset("statistic").expand_dims(variable=[values.name or "value"])
         table = wide.to_dataframe(wide[columns[0]].dims).reset_index()
-        tables.append(table[~table["method"].isin(_absent(values))] if "method" in table else table)
+        tables.append(
+            table[~table["method"].isin(absent_methods(values))] if "method" in table else table
+        )
     table = pd.concat(tables, ignore_index=True)
     return table[[*table.columns.difference(columns, sort=False), *columns]]
 
 
-def _absent(values: xr.DataArray) -> list[str]:
+def absent_attrs(methods: list[str]) -> dict[str, str]:
+    """The attribute that names the methods which do not record a variable."""
+    return {"not_recorded_by": json.dumps(methods)} if methods else {}
+
+
+def absent_methods(values: xr.DataArray) -> list[str]:
     return json.loads(values.attrs.get("not_recorded_by", "[]"))
 
 
 def _excuse_absent(summary: xr.DataArray) -> xr.DataArray:
     """Set "nonfinite" to zero for methods that hold NaN because they do not record the variable."""
-    if "method" not in summary.coords or not _absent(summary):
+    if "method" not in summary.coords or not absent_methods(summary):
         return summary
-    absent = summary["method"].isin(_absent(summary))
+    absent = summary["method"].isin(absent_methods(summary))
     return summary.where(~(absent & (summary["statistic"] == "nonfinite")), 0)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxdpr._numbers import checks
+from jaxdpr._xla.cores import share_size
 from jaxdpr._xla.devices import (
     LEAST_ROWS,
     SCRATCH_FACTOR,
@@ -86,17 +87,12 @@ def choose_chunking(
         ideal = 2 ** int(math.log2(max(1, min(ideal, affordable // 2))))
         rows = _balanced(cells * paths, ideal, hardware.workers)
     if rows >= paths:
-        cells = _even_share(cells, rows // paths)
+        cells = share_size(cells, rows // paths, workers=1)
     else:
         cells, paths = 1, rows if chunk_size else _balanced(paths, rows, 1)
     return Chunking(cells, paths, min(padded_rows(cells * paths, state_bytes), affordable))
 
 
-def _even_share(total: int, most: int) -> int:
-    return math.ceil(total / math.ceil(total / most))
-
-
 def _balanced(total: int, most: int, workers: int) -> int:
     """A chunk size, up to `most` and in whole SIMD vectors, that gives the workers equal work."""
-    rows = _even_share(math.ceil(total / workers), most)
-    return min(most, whole_vectors(rows))
+    return min(most, whole_vectors(share_size(total, most, workers=workers)))

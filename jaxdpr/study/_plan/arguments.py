@@ -43,7 +43,7 @@ def plan(
     names, methods = _parse_methods(method)
     checks.integer("steps", steps)
     checks.integer("paths", paths)
-    checks.integer("seed", seed, least=0, most=2**128)
+    checks.seed(seed)
     if keep not in ("paths", "summaries"):
         raise ValueError(f'keep must be "paths" or "summaries", got {keep!r}')
     steps, paths, seed = int(steps), int(paths), int(seed)

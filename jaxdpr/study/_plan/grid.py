@@ -95,15 +95,23 @@ def field_keys(prefix: str, node: Any) -> Iterator[str]:
         yield from field_keys(f"{prefix}.{name}", getattr(node, name))
 
 
-def replace_fields(prefix: str, node: Any, changes: Mapping[str, Any]) -> Any:
+def _replace_fields(prefix: str, node: Any, changes: Mapping[str, Any]) -> Any:
     """A copy of `node` with the dotted `changes`, made by its constructors so they are checked."""
     node = changes.get(prefix, node)
     fields = {
-        name: replace_fields(f"{prefix}.{name}", getattr(node, name), changes)
+        name: _replace_fields(f"{prefix}.{name}", getattr(node, name), changes)
         for name in _fields(node)
         if any(f"{key}.".startswith(f"{prefix}.{name}.") for key in changes)
     }
     return dataclasses.replace(node, **fields) if fields else node
+
+
+def changed_cell(problem: Problem, method: Method, changes: Mapping[str, Any], steps: int) -> Cell:
+    """The problem and the method with the dotted `changes`, checked to suit each other."""
+    problem = _replace_fields("problem", problem, changes)
+    method = _replace_fields("method", method, changes)
+    method.check(problem.known(steps))
+    return Cell(problem, method)
 
 
 def cells(
@@ -126,11 +134,7 @@ def cells(
         chosen = [(axis, i) for axis, i in zip(axes, point, strict=True) if axis.key in own]
         changes = {axis.key: axis.values[i] for axis, i in chosen}
         try:
-            cell = Cell(
-                replace_fields("problem", problem, changes),
-                replace_fields("method", method, changes),
-            )
-            cell.method.check(cell.problem.known(steps))
+            cell = changed_cell(problem, method, changes, steps)
         except (TypeError, ValueError) as error:
             if not chosen:
                 raise

@@ -1,7 +1,6 @@
 """The variables of a study, their dimensions, and the pieces in which they arrive."""
 
 import dataclasses
-import json
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 from jaxdpr.study._analysis.slabs import SLAB_VALUES
 from jaxdpr.study._analysis.statistics import MOMENTS
 from jaxdpr.study._analysis.status import STATUS
+from jaxdpr.study._analysis.summaries import absent_attrs
 from jaxdpr.study._plan.grid import Axis
 from jaxdpr.study._plan.program import Program
 
@@ -61,7 +61,7 @@ class Layout:
         return tuple(len(axis.values) for axis in self.axes)
 
     @property
-    def cells(self) -> int:
+    def runs(self) -> int:
         """The number of methods times the number of cells in the grid."""
         return len(self.names or [None]) * math.prod(self.grid_shape)
 
@@ -75,6 +75,9 @@ class Layout:
             for name, (dims, shape, _, absent) in self.variables.items()
         }
 
+    def row_count(self, paths: int) -> int:
+        return math.ceil(paths / (self.section or 1))
+
     def row_bytes(self, variables: Mapping[str, Variable]) -> int:
         each = sum(math.prod(v.shape) * v.dtype.itemsize for v in variables.values())
         return len(self.record) * each
@@ -85,8 +88,7 @@ class Layout:
         return coords | {self.row_dim: rows, "step": self.record.astype(np.int64)}
 
     def attrs(self, name: str) -> dict[str, str]:
-        absent = [(self.names or [])[method] for method in self.variables[name].absent]
-        return {"not_recorded_by": json.dumps(absent)} if absent else {}
+        return absent_attrs([(self.names or [])[method] for method in self.variables[name].absent])
 
     def rows(self, extents: list[int]) -> np.ndarray:
         """The labels along `row_dim` of a study that grew to each of `extents` paths in turn.
@@ -109,6 +111,11 @@ def section_size(records: int) -> int:
     It depends on the study alone, so that neither chunks nor devices change a summary.
     """
     return int(np.clip(SLAB_VALUES // records, *SECTION_PATHS))
+
+
+def storable(dtype: np.dtype) -> np.dtype:
+    """A type that holds every value of `dtype`, and NaN for what is unfinished."""
+    return np.result_type(dtype, np.float32)
 
 
 def stretches(mask: np.ndarray) -> list[range]:
@@ -139,7 +146,7 @@ def find_variables(
             raise ValueError(f"{name!r} has shape {shape}, but its axes are named {own_dims}")
         dtype = np.result_type(*(form.dtype for form in forms))
         if len(forms) < len(programs):
-            dtype = np.result_type(dtype, np.float32)
+            dtype = storable(dtype)
         present = {p.method for p in programs if name in p.footprint.variables}
         absent = sorted({program.method for program in programs} - present)
         found[name] = Variable(own_dims, shape, dtype, absent)

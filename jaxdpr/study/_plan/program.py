@@ -13,14 +13,16 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxdpr._xla.compiler import jit_for_one_core
-from jaxdpr.study._keys import NOISE_BLOCK, path_keys, seed_words
 from jaxdpr.study._plan.fingerprint import digest, facts
 from jaxdpr.study._simulate import (
+    NOISE_BLOCK,
     Batch,
     Cell,
     Metrics,
     draw_noise,
     measure,
+    path_keys,
+    seed_words,
     simulate,
     start,
     step,

@@ -11,6 +11,7 @@ import numpy as np
 from jaxdpr.study._plan import provenance
 from jaxdpr.study._plan.arguments import Study
 from jaxdpr.study._plan.fingerprint import Facts, facts
+from jaxdpr.study._plan.layout import storable
 
 FORMAT = 1
 ATTRIBUTE = "jaxdpr_store"
@@ -19,11 +20,6 @@ MOST_DIFFERENCES = 8
 
 class StoreError(ValueError):
     """A store cannot be read, or cannot take this study. Its contents are left as they were."""
-
-
-def storable(dtype: np.dtype) -> np.dtype:
-    """A type that holds every value of `dtype`, and NaN for what is unfinished."""
-    return np.result_type(dtype, np.float32)
 
 
 @dataclasses.dataclass(frozen=True)

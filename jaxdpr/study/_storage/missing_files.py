@@ -10,10 +10,10 @@ import numpy as np
 from jaxdpr.study._analysis.status import STATUS, UNFINISHED
 from jaxdpr.study._storage.manifest import Manifest
 
-Place = tuple[int | slice, ...]
+Index = tuple[int | slice, ...]
 
 
-def lost_rows(folder: Path, arrays: Mapping[str, Any], manifest: Manifest) -> Iterator[Place]:
+def lost_rows(folder: Path, arrays: Mapping[str, Any], manifest: Manifest) -> Iterator[Index]:
     """Index each stretch of the status that is marked finished but has lost a file of values."""
     methods = list(manifest.methods)
     for name in arrays.keys() & manifest.variables.keys():

@@ -64,10 +64,10 @@ class InMemory:
 
     def write(self, pieces: list[Piece]) -> None:
         for method, positions, rows, values, status in pieces:
-            place = method, positions, slice(rows.start, rows.stop)
-            self.status[place] = status
+            index = method, positions, slice(rows.start, rows.stop)
+            self.status[index] = status
             for name, array in self.arrays.items():
-                array[place] = values.get(name, np.nan)
+                array[index] = values.get(name, np.nan)
 
     def dataset(self) -> xr.Dataset:
         import xarray as xr
@@ -82,8 +82,7 @@ class InMemory:
 
 
 def result_bytes(layout: Layout, paths: int) -> int:
-    rows = math.ceil(paths / (layout.section or 1))
-    return layout.cells * rows * layout.row_bytes(layout.kept)
+    return layout.runs * layout.row_count(paths) * layout.row_bytes(layout.kept)
 
 
 def check_memory(layout: Layout, paths: int) -> None:

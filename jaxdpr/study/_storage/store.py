@@ -20,9 +20,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from jaxdpr.study._analysis.status import STATUS, UNFINISHED
+from jaxdpr.study._analysis.summaries import absent_attrs
 from jaxdpr.study._plan.arguments import Study
-from jaxdpr.study._plan.layout import Layout, Piece, stretches
-from jaxdpr.study._storage.manifest import ATTRIBUTE, Manifest, StoreError, storable
+from jaxdpr.study._plan.layout import Layout, Piece, storable, stretches
+from jaxdpr.study._storage.manifest import ATTRIBUTE, Manifest, StoreError
 from jaxdpr.study._storage.missing_files import lost_labels, lost_rows
 
 if TYPE_CHECKING:
@@ -75,9 +76,7 @@ def stored_bytes(layout: Layout, paths: int) -> int:
     """The size of a store before compression."""
     floats = {k: v._replace(dtype=storable(v.dtype)) for k, v in layout.kept.items()}
     row_bytes = layout.row_bytes(floats) + np.int32().itemsize
-    return math.ceil(paths / (layout.section or 1)) * (
-        layout.cells * row_bytes + np.int64().itemsize
-    )
+    return layout.row_count(paths) * (layout.runs * row_bytes + np.int64().itemsize)
 
 
 def locate(store: Any) -> Path:
@@ -121,14 +120,16 @@ class Store:
     ) -> None:
         self.folder, self.layout, self.manifest = folder, study.layout, manifest
         self.uninterrupted = uninterrupted
-        self.places = [list(manifest.methods).index(name) for name in self.layout.names or []]
+        self.method_indices = [
+            list(manifest.methods).index(name) for name in self.layout.names or []
+        ]
         self.arrays = visible_arrays(folder, "r+")
         self.rows, self.laid_out = 0, False
 
     def forget_missing_files(self) -> None:
         """Mark results whose files are gone as unfinished, and rewrite any missing labels."""
-        for place in lost_rows(self.folder, self.arrays, self.manifest):
-            self.arrays[STATUS][place] = UNFINISHED
+        for index in lost_rows(self.folder, self.arrays, self.manifest):
+            self.arrays[STATUS][index] = UNFINISHED
         if lost_labels(self.folder, self.arrays):
             self._follow_manifest()
 
@@ -145,11 +146,11 @@ class Store:
         return rows[: self.rows]
 
     def missing(self, method: int, positions: list[int]) -> list[range]:
-        places = [self._place(method, position, range(self.rows)) for position in positions]
+        indices = [self._index(method, position, range(self.rows)) for position in positions]
         status = self.arrays.get(STATUS)
-        if status is None or (self.places and places[0][0] >= status.shape[0]):
+        if status is None or (self.method_indices and indices[0][0] >= status.shape[0]):
             return [range(self.rows)]
-        unfinished = np.any([status[place] == UNFINISHED for place in places], axis=0)
+        unfinished = np.any([status[index] == UNFINISHED for index in indices], axis=0)
         return stretches(np.pad(unfinished, (0, self.rows - len(unfinished)), constant_values=True))
 
     def write(self, pieces: list[Piece]) -> None:
@@ -160,9 +161,9 @@ class Store:
                 # Write NaN for what only other cells record, or its files would seem lost.
                 blank = {k: np.nan for k, v in self.layout.kept.items() if method not in v.absent}
                 for position in positions:
-                    place = self._place(method, position, rows)
+                    index = self._index(method, position, rows)
                     for name, array in (blank | values | {STATUS: status}).items():
-                        self.arrays[name][place] = array
+                        self.arrays[name][index] = array
 
         try:
             self.uninterrupted(write_all)
@@ -172,21 +173,27 @@ class Store:
 
     def dataset(self) -> xr.Dataset:
         own: dict[str, Any] = {self.layout.row_dim: slice(self.rows)}
-        own |= {"method": self.places} if self.places else {}
+        own |= {"method": self.method_indices} if self.method_indices else {}
         dataset = read_dataset(self.folder)[[*self.layout.variables, STATUS]].isel(own)
         del dataset.attrs["settings"]  # those of the whole store
         return dataset
 
-    def _place(self, method: int, position: int, rows: range) -> tuple[Any, ...]:
+    def _index(self, method: int, position: int, rows: range) -> tuple[Any, ...]:
         cell = np.unravel_index(position, self.layout.grid_shape)
-        return *self.places[method : method + 1], *map(int, cell), slice(rows.start, rows.stop)
+        return (
+            *self.method_indices[method : method + 1],
+            *map(int, cell),
+            slice(rows.start, rows.stop),
+        )
 
     def _follow_manifest(self) -> None:
         """Make the arrays match the manifest, from whatever state a kill left them in."""
         import zarr
 
         manifest, rows = self.manifest, self.layout.rows(self.manifest.extents)
-        coords = self.layout.coords(rows) | ({"method": [*manifest.methods]} if self.places else {})
+        coords = self.layout.coords(rows) | (
+            {"method": [*manifest.methods]} if self.method_indices else {}
+        )
         dims, shape = tuple(coords), tuple(map(len, coords.values()))
         if (self.folder / "zarr.json").exists():
             zarr.open_group(self.folder, mode="r+").update_attributes(manifest.to_attrs())
@@ -200,7 +207,7 @@ class Store:
             _require(group, name, (name,), labels.shape, FILE_ROWS[1:], kind, None, {})[:] = labels
         for name, variable in manifest.variables.items():
             absent = [each for each in manifest.methods if each not in variable["methods"]]
-            own = {"not_recorded_by": json.dumps(absent)} if absent else {}
+            own = absent_attrs(absent)
             row, dtype = (shape[-1], *variable["shape"]), np.dtype(variable["dtype"])
             chunks = (*[1] * len(dims[:-2]), _rows_in_a_file(row, dtype, len(rows)), *row)
             chunks = self.arrays[name].chunks if name in self.arrays else chunks

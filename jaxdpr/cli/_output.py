@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxdpr.data._answers import Result
+from jaxdpr.data._answers import Answer
 
 MOST_ROWS = 200  # of a printed table
 WIDTH = 100
@@ -26,7 +26,7 @@ def shared_options(options: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def report(
     options: argparse.Namespace,
-    result: Result,
+    result: Answer,
     as_json: Callable[[Any], Any],
     as_text: Callable[[Any], str],
 ) -> None:

@@ -13,9 +13,9 @@ from jaxdpr import curves
 from jaxdpr._numbers import checks
 from jaxdpr.curves._decisions.allocation import BudgetInGap
 from jaxdpr.curves._decisions.objectives import Objective
-from jaxdpr.data._answers import Curve, Result, against_direction, by_group, describe_noise
+from jaxdpr.data._answers import Curve, Answer, against_direction, by_group, describe_noise
 from jaxdpr.data._fit import Fit, fit_table
-from jaxdpr.data._learning.deciding import Among, Decided, decide
+from jaxdpr.data._learning.deciding import Among, Findings, decide
 from jaxdpr.data._learning.noise import CLEAR_TREND, TOO_LITTLE, Noise, estimate_noise, trend
 from jaxdpr.data._learning.places import Places, lay_out, levels_between, share_budget
 from jaxdpr.data._learning.prior import check_range, expected_range
@@ -32,6 +32,8 @@ LARGEST_BATCH = 1_000
 EXACT_NOISE = 1e-6  # of the spread of the means, for data that show no noise at all
 CERTAIN_TREND = 3.5  # standard errors, over all groups
 
+Groups = tuple[str, ...]
+
 
 class Measurement(NamedTuple):
     """`value` is the gain expected of one measurement, in units of y; with no goal, in nats."""
@@ -42,7 +44,7 @@ class Measurement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Suggestion(Result):
+class Suggestion(Answer):
     """What to measure next and, separately, what to deploy now.
 
     Attributes:
@@ -183,7 +185,7 @@ class Advisor:
         notes += _check_direction(table, tally, noise, settings.decreasing)
         ranges = _ranges(places, sigma, settings, tally.groups)
         widening, increasing = noise.quantile(0.025) / ndtri(0.975), not settings.decreasing
-        decided = decide(places, sigma, widening, ranges, objective, increasing, batch or 1)
+        findings = decide(places, sigma, widening, ranges, objective, increasing, batch or 1)
 
         spans = [f"{rounded(a, b - a)} to {rounded(b, b - a)}" for a, b in ranges]
         assumed = (
@@ -192,14 +194,14 @@ class Advisor:
             f"with {table.names['x']}, and spans about {by_group(spans, tally.groups)}.",
             _describe_levels(places, tally.groups),
         )
-        notes += _remarks(decided, places, settings, tally.groups, batch)
+        notes += _remarks(findings, places, settings, tally.groups, batch)
         return Suggestion(
             table.names,
             assumed,
             tuple(notes),
-            _measure_next(decided, places, tally.groups, batch),
-            *_deployment(decided, places, tally.groups, settings),
-            _curves(decided, places, tally.groups, sigma),
+            _measure_next(findings, places, tally.groups, batch),
+            *_deployment(findings, places, tally.groups, settings),
+            _curves(findings, places, tally.groups, sigma),
         )
 
 
@@ -239,9 +241,7 @@ def _check_direction(table: DataTable, tally: Tally, noise: Noise, decreasing: b
     return [f"The {against_direction(table.names, groups[clear], decreasing)}."] * int(clear.any())
 
 
-def _ranges(
-    places: Places, sigma: np.ndarray, settings: Settings, groups: tuple[str, ...]
-) -> np.ndarray:
+def _ranges(places: Places, sigma: np.ndarray, settings: Settings, groups: Groups) -> np.ndarray:
     given = for_each_group("--y-range", settings.y_range, groups)
     ranges = np.empty((len(groups), 2))
     if any(own is None for own in given):
@@ -282,7 +282,7 @@ def _objective(places: Places, settings: Settings) -> Objective:
     return curves.Entropy()
 
 
-def _describe_levels(places: Places, groups: tuple[str, ...]) -> str:
+def _describe_levels(places: Places, groups: Groups) -> str:
     offered = [row[own] for row, own in zip(places.level, places.allowed, strict=True)]
     spans = [
         f"{len(row)} from {plain(row[0])} to {plain(row[-1])}"
@@ -294,13 +294,13 @@ def _describe_levels(places: Places, groups: tuple[str, ...]) -> str:
 
 
 def _measure_next(
-    decided: Decided, places: Places, groups: tuple[str, ...], batch: int | None
+    findings: Findings, places: Places, groups: Groups, batch: int | None
 ) -> tuple[Measurement, ...]:
-    picks, values = decided.batch.tolist(), decided.batch_values.tolist()
+    picks, values = findings.batch.tolist(), findings.batch_values.tolist()
     if batch is None:
-        ranked = np.lexsort((places.rows[places.allowed], -decided.values))
+        ranked = np.lexsort((places.rows[places.allowed], -findings.values))
         picks += ranked[ranked != picks[0]][:RUNNERS_UP].tolist()
-        values = [decided.values[pick].item() for pick in picks]
+        values = [findings.values[pick].item() for pick in picks]
     group, level = np.nonzero(places.allowed)[0], places.level[places.allowed]
     return tuple(
         Measurement(groups[group[pick]], plain(level[pick]), value)
@@ -309,22 +309,22 @@ def _measure_next(
 
 
 def _deployment(
-    decided: Decided, places: Places, groups: tuple[str, ...], settings: Settings
+    findings: Findings, places: Places, groups: Groups, settings: Settings
 ) -> tuple[dict[str, float], float | None, float | None]:
-    if decided.chosen is None:
+    if findings.chosen is None:
         return {}, None, None
-    chosen = np.arange(len(groups)), decided.chosen
+    chosen = np.arange(len(groups)), findings.chosen
     levels = places.level[chosen]
     outlay = (settings.price or 0) * levels.sum() * (1 if settings.decreasing else -1)
-    total, error = decided.estimate[chosen].sum() + outlay, np.linalg.norm(decided.std[chosen])
+    total, error = findings.estimate[chosen].sum() + outlay, np.linalg.norm(findings.std[chosen])
     return dict(zip(groups, map(plain, levels), strict=True)), float(total), float(error)
 
 
 def _curves(
-    decided: Decided, places: Places, groups: tuple[str, ...], sigma: np.ndarray
+    findings: Findings, places: Places, groups: Groups, sigma: np.ndarray
 ) -> dict[str, Curve]:
     mean = np.where(places.weight > 0, places.mean, np.nan)
-    columns = places.level, decided.estimate, decided.low, decided.high, places.rows, mean
+    columns = places.level, findings.estimate, findings.low, findings.high, places.rows, mean
 
     def curve(group: int) -> Curve:
         own: list[Any] = [column[group][places.present[group]] for column in columns]
@@ -334,7 +334,7 @@ def _curves(
 
 
 def _remarks(
-    decided: Decided, places: Places, settings: Settings, groups: tuple[str, ...], batch: int | None
+    findings: Findings, places: Places, settings: Settings, groups: Groups, batch: int | None
 ) -> list[str]:
     def where(concerned: Any) -> str:
         return f" in {some(np.array(groups)[concerned])}" if len(groups) > 1 else ""
@@ -342,16 +342,16 @@ def _remarks(
     remarks = []
     if (unmeasured := ~places.rows.any(1)).any():
         remarks.append(f"Nothing has been measured{where(unmeasured)}, so the prior alone speaks.")
-    if batch is None and decided.batch_values[0] < decided.values.max():
+    if batch is None and findings.batch_values[0] < findings.values.max():
         remarks.append("The first suggestion leads because it has been measured so seldom.")
-    if decided.chosen is None:
+    if findings.chosen is None:
         return [*remarks, "There is nothing to deploy without --budget, --price or --target."]
-    if batch is None and not decided.values.any():
+    if batch is None and not findings.values.any():
         remarks.append("A few more measurements would not change the decision.")
     if settings.target is not None:
-        beyond = decided.estimate[np.arange(len(groups)), decided.chosen] - settings.target
+        beyond = findings.estimate[np.arange(len(groups)), findings.chosen] - settings.target
         if (short := (beyond > 0 if settings.decreasing else beyond < 0)).any():
             remarks.append(f"No level on offer is expected to reach the target{where(short)}.")
-    elif (at_top := decided.chosen == places.present.sum(1) - 1).any():
+    elif (at_top := findings.chosen == places.present.sum(1) - 1).any():
         remarks.append(f"The highest level on offer is chosen{where(at_top)}; --levels adds more.")
     return remarks

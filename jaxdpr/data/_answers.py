@@ -11,7 +11,7 @@ from jaxdpr.data._wording import rounded, some
 
 
 @dataclass(frozen=True)
-class Result:
+class Answer:
     """An answer in the user's own names and units.
 
     Attributes:

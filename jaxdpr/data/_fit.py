@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from scipy.special import fdtrc
 
 from jaxdpr._numbers import checks
-from jaxdpr.data._answers import Curve, Result, against_direction, describe_noise
+from jaxdpr.data._answers import Curve, Answer, against_direction, describe_noise
 from jaxdpr.data._learning.noise import CLEAR_TREND, TOO_LITTLE, Noise, estimate_noise, trend
 from jaxdpr.data._learning.tally import Tally, lookalikes, tally_rows
 from jaxdpr.data._reading.tables import DataTable, read_table
@@ -20,11 +20,11 @@ LARGEST_FIT = 10**7  # groups × the levels of the largest
 WINDOW_GROWTH = 3
 MISFIT_BELOW = 0.001  # the p-value at which the data are said not to be monotone
 
-Rows = Float[np.ndarray, "group level"]
+ByLevel = Float[np.ndarray, "group level"]
 
 
 @dataclass(frozen=True)
-class Fit(Result):
+class Fit(Answer):
     """The curve of each group; that of a table without groups is under "all"."""
 
     curves: dict[str, Curve]
@@ -104,7 +104,7 @@ def _present(tally: Tally) -> Bool[np.ndarray, "group level"]:
     return np.arange(lengths.max()) < lengths[:, None]
 
 
-def _upper_bounds(means: Rows, weights: Rows, noise: Noise, confidence: float) -> Rows:
+def _upper_bounds(means: ByLevel, weights: ByLevel, noise: Noise, confidence: float) -> ByLevel:
     """For a rising curve f, the least of ȳ + tσ/√w over windows of 1, 3, 9, … levels from x on.
 
     The mean of f over each such window is at least f(x). Those windows share the chance of error,

@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdpr import stepsizes
-from jaxdpr.data._answers import Result
+from jaxdpr.data._answers import Answer
 from jaxdpr.data._reading.dates import oldest_first
 from jaxdpr.data._reading.tables import DataTable, read_table
 
 
 @dataclass(frozen=True)
-class Smoothing(Result):
+class Smoothing(Answer):
     """One entry for each of `rows`. At an empty value, the stepsize is zero."""
 
     rows: np.ndarray

@@ -8,13 +8,13 @@ from jaxtyping import Float
 
 from jaxdpr import design
 from jaxdpr._numbers import checks
-from jaxdpr.data._answers import Result
+from jaxdpr.data._answers import Answer
 from jaxdpr.data._reading.tables import read_table
 from jaxdpr.data._wording import plain, rounded, some
 
 
 @dataclass(frozen=True)
-class Targeting(Result):
+class Targeting(Answer):
     """Where to measure next, and where the target is thought to lie.
 
     Attributes:

@@ -27,7 +27,7 @@ from jaxdpr.data._learning.places import Places
 SMALL_WORK, LARGEST_WORK = 10**7, 10**10
 
 
-class Decided(NamedTuple):
+class Findings(NamedTuple):
     estimate: Curves
     low: Curves
     high: Curves
@@ -66,7 +66,7 @@ def decide(
     objective: Objective,
     increasing: bool,
     batch: int,
-) -> Decided:
+) -> Findings:
     """In float64, whatever the caller's setting; the arrays come back as NumPy's.
 
     Intervals are stretched by `widening`, since σ may be only an estimate.
@@ -79,10 +79,10 @@ def decide(
     allowed = np.flatnonzero(places.allowed)
     with jax.enable_x64():
         given = places, allowed, sigma, widening, ranges, objective, policy
-        decided = jax.device_get(program(*given, increasing, batch))
-    if not np.isfinite([*decided.estimate.ravel(), *decided.values]).all():
+        findings = jax.device_get(program(*given, increasing, batch))
+    if not np.isfinite([*findings.estimate.ravel(), *findings.values]).all():
         raise ValueError("--sigma, the weights and the range of y are too far apart for float64")
-    return decided
+    return findings
 
 
 def _decide(
@@ -95,7 +95,7 @@ def _decide(
     policy: KnowledgeGradient,
     increasing: bool,
     batch: int,
-) -> Decided:
+) -> Findings:
     def in_group(own: Any, sigma: Array, low: Array, high: Array) -> Gaussian:
         return smooth_posterior(own.weight, own.mean, sigma, low, high, increasing, own.level)
 
@@ -125,7 +125,7 @@ def _decide(
     (*_, values), picks = lax.scan(add_to_batch, start, length=batch)
     wider = Gaussian(real.mean, real.covariance * widening[..., None] ** 2)
     interval = monotone_interval(wider, increasing)
-    return Decided(estimate, *interval, posterior.std, chosen, *picks, values)
+    return Findings(estimate, *interval, posterior.std, chosen, *picks, values)
 
 
 _decide_small = jit_unoptimised(_decide, static_argnames=("increasing", "batch"))

@@ -120,14 +120,12 @@ def _from_text(content: bytes, wanted: Sequence[str], encoding: str | None) -> R
     guessed = encoding is None and read_as == "cp1252" and not text.isascii()
     doubt = "was read as Windows-1252; if names look wrong, give --encoding"
     try:
-        cells = _collect(_split(lines, separator, header.skipped), header.skipped, wanted)
+        raw = _collect(_split(lines, separator, header.skipped), header.skipped, wanted)
     except ValueError as error:
         if guessed and header.score[0] < len(wanted):
             raise ValueError(f"{error} (it {doubt})") from None
         raise
-    return cells._replace(
-        separator=separator, notes=(f"The file {doubt}.",) * guessed + cells.notes
-    )
+    return raw._replace(separator=separator, notes=(f"The file {doubt}.",) * guessed + raw.notes)
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -160,20 +158,18 @@ def _from_workbook(content: bytes, wanted: Sequence[str], sheet: str | None) -> 
             page, header = _choose_sheet(load(data_only=True).worksheets, wanted, sheet)
             rows = page.iter_rows(min_row=header.skipped + 1, values_only=True)
             top = next(rows, ())
-            cells = _collect(itertools.chain([top], rows), header.skipped, wanted, aligned=True)
-            _check_formulas(cells, _locate(top, wanted), page, load)
-            return cells
+            raw = _collect(itertools.chain([top], rows), header.skipped, wanted, aligned=True)
+            _check_formulas(raw, _locate(top, wanted), page, load)
+            return raw
         except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError):
             raise ValueError("this is not a sound .xlsx workbook; save it again") from None
 
 
-def _check_formulas(
-    cells: RawColumns, places: list[int], page: Any, load: Callable[[], Any]
-) -> None:
+def _check_formulas(raw: RawColumns, places: list[int], page: Any, load: Callable[[], Any]) -> None:
     """A program that writes a formula may store no value, which would pass for an empty cell."""
-    for name, column, place in zip(cells.names, cells.columns, places, strict=True):
+    for name, column, place in zip(raw.names, raw.columns, places, strict=True):
         if None in column:
-            at = cells.rows[column.index(None)], place + 1
+            at = raw.rows[column.index(None)], place + 1
             if load()[page.title].cell(*at).data_type == "f" and page.cell(*at).data_type == "n":
                 raise ValueError(
                     f"row {at[0]}, column {name!r}: the formula has no stored value; open the "

@@ -82,20 +82,20 @@ def read_table(
     if not isinstance(data, str | os.PathLike):
         return _interpret(sources.from_frame(data, wanted), list(roles), decimal)
     try:
-        cells = sources.from_file(Path(data).expanduser(), wanted, encoding, sheet)
-        return _interpret(cells, list(roles), decimal)
+        source = sources.from_file(Path(data).expanduser(), wanted, encoding, sheet)
+        return _interpret(source, list(roles), decimal)
     except ValueError as error:
         raise ValueError(f"{os.fspath(data)}: {error}") from None
 
 
-def _interpret(cells: sources.RawColumns, roles: list[str], decimal: str | None) -> DataTable:
-    raw = dict(zip(roles, cells.columns, strict=True))
-    names = dict(zip(roles, cells.names, strict=True))
-    rows, notes, dates = np.asarray(cells.rows), list(cells.notes), cells.dates
+def _interpret(source: sources.RawColumns, roles: list[str], decimal: str | None) -> DataTable:
+    raw = dict(zip(roles, source.columns, strict=True))
+    names = dict(zip(roles, source.names, strict=True))
+    rows, notes, dates = np.asarray(source.rows), list(source.notes), source.dates
     written = [role for role in roles if role != "group" and not _is_numeric(raw[role])]
     marks = {role: MARKS[decimal] if decimal else decimal_mark(raw[role]) for role in written}
     shared_mark = next(filter(None, marks.values()), None)
-    usual_mark = "," if cells.separator == ";" else "."
+    usual_mark = "," if source.separator == ";" else "."
 
     def read(role: str) -> np.ndarray:
         column: Any = raw[role]
@@ -105,7 +105,7 @@ def _interpret(cells: sources.RawColumns, roles: list[str], decimal: str | None)
             if role in written:
                 if shared_mark is None and any(map(has_mark, column)):
                     guess = first_guess(column, usual_mark)
-                    if guess and (cells.separator != "," or "," in guess[0]):
+                    if guess and (source.separator != "," or "," in guess[0]):
                         notes.append(
                             f"Took {quoted(guess[0])} for {guess[1]}; if not, give --decimal."
                         )
@@ -114,8 +114,8 @@ def _interpret(cells: sources.RawColumns, roles: list[str], decimal: str | None)
 
     # Summaries go first, since their labels may stand in a column of numbers.
     columns = {role: read(role) for role in roles if role == "y"}
-    if cells.labels is not None and columns:
-        found, suspects = totals.find(cells.labels, columns["y"])
+    if source.labels is not None and columns:
+        found, suspects = totals.find(source.labels, columns["y"])
         if suspects:
             notes.append(f"Kept {at_rows(rows[suspects])} as data; delete any that is a total.")
         if found.any():
@@ -124,7 +124,8 @@ def _interpret(cells: sources.RawColumns, roles: list[str], decimal: str | None)
             rows, columns["y"] = rows[~found], columns["y"][~found]
             dates = dates and list(itertools.compress(dates, ~found))
     columns = {role: columns[role] if role in columns else read(role) for role in roles}
-    if cells.labels is not None and "group" in columns and _heads_blocks(group := columns["group"]):
+    group = columns.get("group")
+    if source.labels is not None and group is not None and _heads_blocks(group):
         columns["group"] = group[group != ""][np.cumsum(group != "") - 1]
         notes.append(f"Each name in {names['group']!r} was carried down to the next.")
 

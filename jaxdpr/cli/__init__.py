@@ -13,15 +13,15 @@ from jaxdpr.cli._options import build_parser
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for names that a terminal lacks
+        sys.stdout.reconfigure(errors="backslashreplace")  # escape letters that it cannot show
     options = build_parser().parse_args(arguments)
-    if arguments is None:  # the process is ours; loading JAX makes many objects and little garbage
+    if arguments is None:  # run as a program: collect seldom, since loading JAX makes few cycles
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     try:
         import_module(f"jaxdpr.cli._{options.command}").main(options)
         sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+    except BrokenPipeError:  # the output was piped to a program, such as `head`, that has quit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, MemoryError, OSError) as error:

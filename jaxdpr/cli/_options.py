@@ -59,13 +59,13 @@ def picture(path: str) -> str:
 
 
 def named_number(text: str) -> tuple[str | None, float]:
-    """`NAME=5`, or `5` for no name in particular."""
+    """Parse `NAME=5`, or a bare `5`, whose name is None."""
     name, equals, value = text.rpartition("=")
     return name if equals else None, number(value)
 
 
 def levels(text: str) -> tuple[str | None, list[float]]:
-    """`7`, `1..12` or `0..1..0.25`, each with or without `GROUP=` before it."""
+    """Parse `7`, `1..12` or `0..1..0.25`, each with or without `GROUP=` before it."""
     name, equals, value = text.rpartition("=")
     parts = [Decimal(repr(number(part))) for part in value.split("..", 2)]
     first, last, step = [*parts, Decimal(1)][:3] if len(parts) > 1 else [*parts * 2, Decimal(1)]

@@ -1,4 +1,4 @@
-"""What the commands on tables share: their reading options, and text, JSON and plots."""
+"""Shared by the commands that read a table: pass on the options, and print the answer."""
 
 import argparse
 import json
@@ -18,7 +18,7 @@ WIDTH = 100
 
 
 def shared_options(options: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """These options and those for reading, which Python's calls take under the same names."""
+    """Return the named options and the reading options, as keywords for a `jaxdpr.data` call."""
     given = {name: getattr(options, name) for name in (*names, "decimal", "encoding", "sheet")}
     by_group = given.keys() & {"sigma", "least", "most"}
     return given | {name: dict(given[name]) for name in by_group if isinstance(given[name], list)}
@@ -49,14 +49,14 @@ def report(
 
 
 def listed(values: Any) -> list[float | None]:
-    """For JSON, which has null in place of NaN and infinity."""
+    """Convert to a list for JSON, with None in place of NaN and infinity."""
     values = np.asarray(values, float)
     finite = np.isfinite(values)
     return (values if finite.all() else np.where(finite, values, np.array(None))).tolist()
 
 
 def shown_rows(count: int) -> np.ndarray:
-    """All the rows of a short table; the two ends of a long one."""
+    """Choose the rows to print: all of a short table, or the two ends of a long one."""
     rows = np.arange(count)
     return rows if count <= MOST_ROWS else np.r_[rows[: MOST_ROWS // 10], rows[-MOST_ROWS // 10 :]]
 

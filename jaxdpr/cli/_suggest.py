@@ -37,7 +37,7 @@ def _as_text(result: Suggestion, options: argparse.Namespace) -> str:
 
 
 def _at(result: Suggestion, key: str, places: Any) -> list[Any]:
-    """What the curves hold at each (group, level)."""
+    """Look up the field `key` of the curves at each (group, level) of `places`."""
     curves = [(result.curves[name], level) for name, level, *_ in places]
     return [getattr(curve, key)[np.searchsorted(curve.levels, level)] for curve, level in curves]
 

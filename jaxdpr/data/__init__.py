@@ -1,4 +1,4 @@
-"""Tables in, advice out: the commands `fit`, `suggest`, `smooth` and `target`, in Python."""
+"""Analyse a table of measurements: the commands `fit`, `suggest`, `smooth` and `target`."""
 
 import lazy_loader
 

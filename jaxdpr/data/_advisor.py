@@ -1,4 +1,4 @@
-"""Ask what to measure next and what to deploy now; tell what was measured."""
+"""`Advisor`, which is behind `jaxdpr suggest`: what to measure next, and what to deploy now."""
 
 import copy
 import dataclasses
@@ -13,7 +13,7 @@ from jaxdpr import curves
 from jaxdpr._numbers import checks
 from jaxdpr.curves._decisions.allocation import BudgetInGap
 from jaxdpr.curves._decisions.objectives import Objective
-from jaxdpr.data._answers import Curve, Answer, against_direction, by_group, describe_noise
+from jaxdpr.data._answers import Answer, Curve, against_direction, by_group, describe_noise
 from jaxdpr.data._fit import Fit, fit_table
 from jaxdpr.data._learning.deciding import Among, Findings, decide
 from jaxdpr.data._learning.noise import CLEAR_TREND, TOO_LITTLE, Noise, estimate_noise, trend
@@ -36,7 +36,7 @@ Groups = tuple[str, ...]
 
 
 class Measurement(NamedTuple):
-    """`value` is the gain expected of one measurement, in units of y; with no goal, in nats."""
+    """A suggested measurement. `value` is its expected gain in units of y (with no goal, nats)."""
 
     group: str
     level: float
@@ -51,8 +51,8 @@ class Suggestion(Answer):
         measure_next: The best measurement and its runners-up, or else a batch to make in full.
         allocation: The level to deploy in each group; empty without a budget, price or target.
         expected_cost: The expected sum of y at those levels, after any price is paid.
-        standard_error: Of `expected_cost`.
-        curves: What is believed of each group, with 95% intervals.
+        standard_error: The standard error of `expected_cost`.
+        curves: The estimated curve of each group, with 95% intervals.
     """
 
     measure_next: tuple[Measurement, ...]
@@ -86,7 +86,10 @@ class Settings:
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Advisor:
-    """Measurements and a goal. `tell` returns a new advisor, and no call changes this one.
+    """Advises what to measure next and what to deploy, given measurements and a goal.
+
+    Call `ask` for advice, and `tell` to add measurements. An advisor never changes: `tell` returns
+    a new one.
 
     A falling y is a cost to minimise, and a rising one a benefit to maximise. With no budget,
     price or target, the goal is to learn the curves. Each of `levels`, `least`, `most`, `sigma`
@@ -149,7 +152,7 @@ class Advisor:
         return pd.DataFrame(self._table.without_gaps()).rename(columns=self._table.names)
 
     def tell(self, x: Any, y: Any, *, group: Any = None, weight: Any = None) -> Self:
-        """The advisor that also knows this measurement, or these arrays of them."""
+        """Return a new advisor with this measurement, or these arrays of measurements, added."""
         given = {"x": x, "y": y, "weight": weight, "group": group}
         for role, value in given.items():
             if (value is None) == (role in self._table.names):
@@ -169,11 +172,14 @@ class Advisor:
         return told
 
     def fit(self, confidence: float = 0.95) -> Fit:
-        """As `fit`, on these measurements."""
+        """Run `jaxdpr.data.fit` on this advisor's measurements."""
         return fit_table(self._table, self._settings.decreasing, self._settings.sigma, confidence)
 
     def ask(self, batch: int | None = None) -> Suggestion:
-        """With `batch`, that many measurements, each chosen with the earlier ones under way."""
+        """Suggest the best next measurement, its runners-up, and the levels to deploy.
+
+        With `batch`, plan that many measurements, each allowing for those planned before it.
+        """
         if batch is not None:
             checks.integer("--batch", batch, most=LARGEST_BATCH)
         table, settings = self._table, self._settings
@@ -206,9 +212,9 @@ class Advisor:
 
 
 def _tally(table: DataTable, levels: Any) -> Tally:
-    """A group counts even if each of its rows lacks x or y, so that no share is lost unseen."""
+    """Tally the rows. A group with no complete row is kept, so it cannot drop out unnoticed."""
     columns, named = table.columns, set()
-    if "group" in columns:  # a row with neither is a footnote
+    if "group" in columns:  # a row with neither x nor y is a footnote, and names no group
         named = set(columns["group"][np.isnan(columns["x"]) != np.isnan(columns["y"])])
     if isinstance(levels, Mapping):
         named |= set(map(as_name, levels))
@@ -233,7 +239,7 @@ def _usable(noise: Noise, tally: Tally) -> np.ndarray:
 
 
 def _check_direction(table: DataTable, tally: Tally, noise: Noise, decreasing: bool) -> list[str]:
-    """The wrong direction turns a cost into a benefit, so where that is certain, refuse."""
+    """Note a trend against the stated direction. Refuse a certain one: it reverses the goal."""
     against = trend(tally, noise.sigma) * (1 if decreasing else -1)
     groups, clear = np.array(tally.groups), against > CLEAR_TREND
     if against.sum() > CERTAIN_TREND * np.sqrt(len(against)) and np.median(against) > 0:
@@ -257,7 +263,7 @@ def _ranges(places: Places, sigma: np.ndarray, settings: Settings, groups: Group
 
 
 def _choices(tally: Tally, settings: Settings) -> tuple[Places, Objective, list[str]]:
-    """What is on offer and what it is for, with a note if levels were added to meet a budget."""
+    """Return the levels on offer, the objective, and a note if a budget needed more levels."""
     places = lay_out(tally, settings.levels, settings.least, settings.most)
     try:
         return places, _objective(places, settings), []

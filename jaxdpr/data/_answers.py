@@ -1,4 +1,4 @@
-"""What the answers share: curves, and the sentences that go with them."""
+"""The types that the commands return, and the sentences that more than one of them prints."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Answer:
 
     Attributes:
         names: The columns that it came from, by role.
-        assumed: What it rests on.
+        assumed: The assumptions behind it, as sentences.
         notes: What was left out, and any reason to doubt it.
     """
 
@@ -27,7 +27,11 @@ class Answer:
 
 @dataclass(frozen=True)
 class Curve:
-    """One group's noise, and its curve at its `levels` with an interval and the data."""
+    """One group's fitted curve.
+
+    At each of `levels` it has the `fit`, an interval from `low` to `high`, and the `count` and
+    `mean` of the measurements. `sigma` is the standard deviation of one measurement.
+    """
 
     sigma: float
     levels: Float[np.ndarray, " level"]
@@ -39,7 +43,7 @@ class Curve:
 
     @property
     def resolution(self) -> float:
-        """The size of the least differences that are worth printing."""
+        """The smallest difference in y worth printing, which sets the number of decimals."""
         widths, span = self.high - self.low, np.ptp(self.fit)
         narrowest = max(widths.min(initial=np.inf, where=widths > 0), span / 1000)
         return min((x for x in (span, narrowest) if 0 < x < np.inf), default=abs(self.fit[0]))

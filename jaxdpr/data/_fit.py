@@ -1,4 +1,4 @@
-"""A monotone curve through a table, with intervals."""
+"""`fit`: fit a monotone curve to a table, with confidence intervals."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from scipy.special import fdtrc
 
 from jaxdpr._numbers import checks
-from jaxdpr.data._answers import Curve, Answer, against_direction, describe_noise
+from jaxdpr.data._answers import Answer, Curve, against_direction, describe_noise
 from jaxdpr.data._learning.noise import CLEAR_TREND, TOO_LITTLE, Noise, estimate_noise, trend
 from jaxdpr.data._learning.tally import Tally, lookalikes, tally_rows
 from jaxdpr.data._reading.tables import DataTable, read_table
@@ -25,7 +25,7 @@ ByLevel = Float[np.ndarray, "group level"]
 
 @dataclass(frozen=True)
 class Fit(Answer):
-    """The curve of each group; that of a table without groups is under "all"."""
+    """The fitted curve of each group. A table without groups has one curve, called "all"."""
 
     curves: dict[str, Curve]
     confidence: float
@@ -94,7 +94,7 @@ def fit_table(table: DataTable, decreasing: bool, sigma: Any, confidence: float)
 
 
 def _present(tally: Tally) -> Bool[np.ndarray, "group level"]:
-    """Where each group's levels lie, in rows as long as the longest."""
+    """Mask the real levels of an array with one row a group, padded to the longest row."""
     lengths = np.bincount(tally.group)
     if len(lengths) * lengths.max() > LARGEST_FIT:
         raise ValueError(
@@ -105,10 +105,11 @@ def _present(tally: Tally) -> Bool[np.ndarray, "group level"]:
 
 
 def _upper_bounds(means: ByLevel, weights: ByLevel, noise: Noise, confidence: float) -> ByLevel:
-    """For a rising curve f, the least of ȳ + tσ/√w over windows of 1, 3, 9, … levels from x on.
+    """Upper confidence bounds for a rising curve f, at each level x.
 
-    The mean of f over each such window is at least f(x). Those windows share the chance of error,
-    so the bound holds for any monotone curve and any number of rows (after Dümbgen 2003).
+    The bound is the least of ȳ + tσ/√w over windows of 1, 3, 9, … levels from x upwards, since the
+    mean of f over each such window is at least f(x). The chance of error is split among the
+    windows, so the bound holds for any monotone curve and any number of rows (after Dümbgen 2003).
     """
     remaining = np.cumsum(weights[:, ::-1] > 0, 1)[:, ::-1]
     order = np.argsort(weights == 0, 1, kind="stable")  # measured levels first, in order

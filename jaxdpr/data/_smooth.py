@@ -1,4 +1,4 @@
-"""A column of a table, smoothed in order of time."""
+"""`smooth`: follow the level of a noisy series in a table."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from jaxdpr.data._reading.tables import DataTable, read_table
 
 @dataclass(frozen=True)
 class Smoothing(Answer):
-    """One entry for each of `rows`. At an empty value, the stepsize is zero."""
+    """The series and its estimate at each of `rows`. At an empty value, the stepsize is zero."""
 
     rows: np.ndarray
     observed: Float[np.ndarray, " row"]
@@ -32,7 +32,7 @@ def smooth(
     keep_order: bool = False,
     **reading: str | None,
 ) -> Smoothing:
-    """`stepsizes.smooth` on column y, in float64. A file's dates, or else its rows, give the order.
+    """Run `stepsizes.smooth` on column y in float64, in order of a file's dates or else its rows.
 
     Args:
         data: A path, a DataFrame or a dict of columns.

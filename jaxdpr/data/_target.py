@@ -18,10 +18,10 @@ class Targeting(Answer):
     """Where to measure next, and where the target is thought to lie.
 
     Attributes:
-        next_level: `root`, within any limits.
+        next_level: `root`, clipped to `least` and `most`.
         root: The estimate of the level that gives the target.
-        interval: For that level; infinite until the noise can be estimated.
-        slope: The estimate, within its bounds.
+        interval: The confidence interval for `root`; infinite until the noise can be estimated.
+        slope: The least-squares slope, clipped to `slope_bounds`.
         levels, responses: The measurements.
     """
 
@@ -47,15 +47,17 @@ def target(
     correlated: bool = False,
     **reading: str | None,
 ) -> Targeting:
-    """x̄ − (ȳ − target)/β̂, with the least-squares slope β̂ clipped to `slope_bounds`.
+    """Estimate the x at which y equals `target`, where y is close to a straight line in x.
+
+    The estimate is x̄ − (ȳ − target)/β̂, with the least-squares slope β̂ clipped to `slope_bounds`.
 
     Args:
         data: A path, a DataFrame or a dict of columns.
         x, y: The names of columns.
         target: The response to reach.
-        slope_bounds: The least and greatest change in y for one unit of x; of one sign.
+        slope_bounds: The least and greatest change in y for one unit of x, both of one sign.
         least, most: Limits on the next level.
-        confidence: Of the interval.
+        confidence: The confidence level of the interval.
         correlated: Whether the rows are in order of time, with errors that may carry over.
         reading: `decimal`, `encoding` and `sheet`, as for `read_table`.
     """
@@ -65,7 +67,7 @@ def target(
     if least is not None and most is not None and least > most:
         raise ValueError(f"--least {plain(least)} is above --most {plain(most)}")
     checks.finite("--slope-bounds", slope_bounds, ndim=1)
-    # The starts are never asked for: the table has taken their place.
+    # The starting levels (0, 1) are never used, because the table supplies the first measurements.
     method = design.IteratedLeastSquares(np.sort(slope_bounds), (0, 1), confidence=confidence)
     table = read_table(data, x=x, y=y, **reading)
     columns = table.without_gaps(at_least_one=True)

@@ -1,4 +1,4 @@
-"""Numbers and lists as they read in a sentence."""
+"""Format numbers and lists for messages and printed tables."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +27,7 @@ def at_rows(rows: Sequence[Any] | np.ndarray) -> str:
 
 
 def rounded(value: float, scale: float | None = None) -> str:
-    """`value`, with the decimals that show three digits of a difference of size `scale`."""
+    """Format `value` with enough decimals to show three digits of a difference of `scale`."""
     if not np.isfinite(value):
         return "-"
     scale = scale if scale and np.isfinite(scale) else abs(value) or 100

@@ -1,1 +1,1 @@
-"""From columns to a belief about each group's curve, and a decision."""
+"""The statistics behind `fit` and `suggest`: noise, prior, posterior and decision."""

@@ -28,20 +28,22 @@ SMALL_WORK, LARGEST_WORK = 10**7, 10**10
 
 
 class Findings(NamedTuple):
+    """The posterior curves, the level `chosen` in each group, and the measurements to make."""
+
     estimate: Curves
     low: Curves
     high: Curves
     std: Curves
     chosen: Int[Array, " group"] | None
     batch: Int[Array, " batch"]
-    """Counted among the allowed places."""
+    """The measurements to make, as positions among the allowed places."""
     batch_values: Float[Array, " batch"]
     values: Float[Array, " allowed"]
-    """Of every allowed place, for the last measurement of the batch."""
+    """The value of measuring at each allowed place, when the last of the batch was chosen."""
 
 
 class Among(Decision):
-    """`decision` in each group separately, with only some levels to choose from."""
+    """Make `decision` in each group separately, choosing only among the `allowed` levels."""
 
     decision: Decision
     allowed: Bool[Array, "group level"]
@@ -67,8 +69,9 @@ def decide(
     increasing: bool,
     batch: int,
 ) -> Findings:
-    """In float64, whatever the caller's setting; the arrays come back as NumPy's.
+    """Compute the posterior, the levels to deploy and the next `batch` measurements.
 
+    This runs in float64, whatever the caller's setting, and returns NumPy arrays.
     Intervals are stretched by `widening`, since σ may be only an estimate.
     """
     groups, levels = places.level.shape
@@ -100,7 +103,7 @@ def _decide(
         return smooth_posterior(own.weight, own.mean, sigma, low, high, increasing, own.level)
 
     posterior = jax.vmap(in_group)(places, sigma, *ranges.T)
-    # The copies that fill a short row must have no say in its fit.
+    # Infinite variance keeps the padding of a group with few levels out of its fit.
     real = Gaussian(
         posterior.mean, jnp.where(places.present[..., None], posterior.covariance, jnp.inf)
     )
@@ -109,7 +112,7 @@ def _decide(
     if isinstance(objective, Decision):
         chosen = objective.best(estimate, increasing)
 
-    # The next measurement is taken to weigh as much as the group's have on average.
+    # Assume that the next measurement has the average weight of its group's rows.
     rows, weight = places.rows.sum(1).astype(float), places.weight.sum(1)
     noise = sigma / jnp.sqrt(jnp.where(rows > 0, weight / rows, 1))
 

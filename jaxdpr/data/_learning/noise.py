@@ -1,4 +1,4 @@
-"""The noise of a measurement, estimated from the table, and the trend that stands out from it."""
+"""Estimate the noise of a measurement from the table, and test for a trend against it."""
 
 from typing import Any, NamedTuple
 
@@ -47,7 +47,7 @@ class _Scatter(NamedTuple):
 
 
 def estimate_noise(tally: Tally, given: Any, share: bool) -> Noise:
-    """Each group's own σ, or all groups' where it has too little data.
+    """Estimate σ for each group. A group with too little data gets the σ of all groups together.
 
     With `share`, all groups have one σ unless Bartlett's test finds that they differ.
     """
@@ -76,7 +76,7 @@ def estimate_noise(tally: Tally, given: Any, share: bool) -> Noise:
 def _among_neighbours(tally: Tally) -> _Scatter:
     """How far each mean lies from the line through its two neighbours (Gasser et al. 1986).
 
-    A bend in the curve adds to this. The terms of a group overlap, so that two are worth about one.
+    A bend in the curve inflates this. Neighbouring terms share means, so each counts as half.
     """
     middle = 1 + np.flatnonzero(tally.group[:-2] == tally.group[2:])
     x, y, w = (
@@ -93,7 +93,10 @@ def _among_neighbours(tally: Tally) -> _Scatter:
 
 
 def _repeats_suffice(repeats: _Scatter, neighbours: _Scatter) -> Bool[np.ndarray, " group"]:
-    """Repeats have no bias, so they are preferred. A few equal values are a last resort."""
+    """Whether to estimate σ from repeats, which are unbiased, and not from neighbouring levels.
+
+    A few repeats that are all equal would give σ = 0, so they are a last resort.
+    """
     needed = np.clip(neighbours.freedom / 4, LEAST_FREEDOM, AMPLE_FREEDOM)
     needed = np.where(repeats.squares > 0, needed, AMPLE_FREEDOM)
     return (repeats.freedom >= needed) | (neighbours.freedom < LEAST_FREEDOM)
@@ -112,7 +115,7 @@ def _differ(scatter: _Scatter) -> bool:
 def trend(tally: Tally, sigma: Float[np.ndarray, " group"]) -> Float[np.ndarray, " group"]:
     """The slope of the means against the rank of their level, in standard errors.
 
-    Where σ is zero or unknown, any slope is taken at its word.
+    Where σ is zero or unknown, any slope other than zero counts as a clear trend.
     """
     tally = tally.measured()
     group, weight = tally.group, tally.weight

@@ -1,4 +1,4 @@
-"""What may be measured and chosen, and what is known there, in rows of equal length."""
+"""Lay out the places, each a level of a group, that `suggest` may measure or deploy."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -21,7 +21,11 @@ MOST_DECIMALS = 6  # of levels that share a budget
 
 
 class Places(NamedTuple):
-    """A group with fewer levels than the rest repeats its last, where it is not `present`."""
+    """Each group's levels and the data at them, with one row a group.
+
+    A short row is padded with its last level, and `present` is False on the padding. `allowed`
+    marks the levels within `least` and `most`.
+    """
 
     level: Float[np.ndarray, "group level"]
     present: Bool[np.ndarray, "group level"]
@@ -32,7 +36,7 @@ class Places(NamedTuple):
 
 
 def lay_out(tally: Tally, levels: Any, least: Any, most: Any) -> Places:
-    """Each group has its own levels, other groups' levels between them, and `levels`."""
+    """Offer each group its measured levels, other groups' levels between them, and `levels`."""
     groups, own_levels = tally.groups, tally.split(tally.level)
     shared = np.unique(tally.level)
     shared = shared if len(shared) <= MOST_SHARED_LEVELS else shared[:0]
@@ -102,7 +106,10 @@ def _in_whole_units(places: Places, budget: float) -> tuple[np.ndarray, int, int
 
 
 def levels_between(places: Places, budget: float) -> list[np.ndarray] | None:
-    """Each group's whole levels, at the widest even spacing that lets a budget be met, if few."""
+    """Fill in each group's levels, at the widest even spacing that lets the budget be met.
+
+    Returns None if the levels or the budget are not whole, or if that would make too many levels.
+    """
     units, total, scale = _in_whole_units(places, budget)
     step = np.gcd.reduce([total - units[:, 0].sum(), *(units - units[:, :1]).ravel()])
     if scale > 1 or np.ptp(units, axis=1).max() >= step * MOST_SHARED_LEVELS:

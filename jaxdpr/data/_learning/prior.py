@@ -6,13 +6,13 @@ from jaxtyping import Float
 from jaxdpr.data._learning.places import Places
 from jaxdpr.data._wording import plain, rounded
 
-LEAST_COVERED = 1 / 3  # a rise is extended to at most three times the stretch that showed it
+LEAST_COVERED = 1 / 3  # so a range is extrapolated to at most three times the one measured
 LEAST_SPAN = 4.0  # standard errors of a mean
 MARGIN = 1 / 8  # the prior's mean crosses the middle four fifths of the range
 
 
 def check_range(places: Places, sigma: np.ndarray, ranges: np.ndarray) -> None:
-    """A prior that the data contradict by more than its own width would drag the curve away."""
+    """Refuse a range that misses the data by more than its own width: it would bias the curve."""
     low, high = ranges.T[..., None]
     outside = np.maximum(low - places.mean, places.mean - high) - (high - low)
     for place in np.argwhere(outside * np.sqrt(places.weight) > LEAST_SPAN * sigma[:, None])[:1]:
@@ -28,8 +28,8 @@ def expected_range(
 ) -> Float[np.ndarray, "group 2"]:
     """The range of a group's means, extended in proportion over the levels beyond its data.
 
-    A group with one measured level is given the span of all the means, and one with none their
-    range.
+    A group with one measured level borrows the width of the range of all groups' means. A group
+    with none borrows that range itself.
     """
     measured = places.weight > 0
     if measured.sum(1).max() < 2 and (places.present & ~measured).any():

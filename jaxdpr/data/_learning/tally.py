@@ -1,4 +1,4 @@
-"""Rows pooled into what is sufficient: a weight and a mean at each level of each group."""
+"""Summarise a table's rows as a weight, a mean and a scatter at each level of each group."""
 
 import re
 from collections import Counter
@@ -16,13 +16,13 @@ MOST_GROUPS = 10_000
 
 
 class Tally(NamedTuple):
-    """One entry a place, which is a level of a group, in order of group and then of level."""
+    """Totals for each place, which is one level of one group, sorted by group and then by level."""
 
     groups: tuple[str, ...]
     group: Int[np.ndarray, " place"]
     level: Float[np.ndarray, " place"]
     rows: Int[np.ndarray, " place"]
-    """Those that have weight."""
+    """The number of rows whose weight is above zero."""
     weight: Float[np.ndarray, " place"]
     mean: Float[np.ndarray, " place"]
     squares: Float[np.ndarray, " place"]
@@ -39,7 +39,7 @@ class Tally(NamedTuple):
 
 
 def tally_rows(columns: Mapping[str, np.ndarray], more_groups: Iterable[str] = ()) -> Tally:
-    """The rows are sorted first, so that their order cannot change even the rounding."""
+    """Tally the rows by place. They are sorted first, so their order cannot affect rounding."""
     x, y = columns["x"], columns["y"]
     w = columns.get("weight", np.ones_like(y))
     if "group" in columns:
@@ -63,7 +63,7 @@ def tally_rows(columns: Mapping[str, np.ndarray], more_groups: Iterable[str] = (
     def total(values: np.ndarray) -> np.ndarray:
         return np.bincount(place, values).astype(float)
 
-    # Sums of differences from one row's value keep their digits, and are zero for equal values.
+    # Summing differences from one row's y avoids cancellation, and gives exactly 0 for equal ys.
     origin = np.zeros(len(first))
     origin[place[w > 0]] = y[w > 0]
     weight, apart = total(w), y - origin[place]
@@ -74,7 +74,7 @@ def tally_rows(columns: Mapping[str, np.ndarray], more_groups: Iterable[str] = (
 
 
 def _in_order(names: set[str]) -> tuple[str, ...]:
-    """Alphabetically, with "depot 2" before "depot 10"."""
+    """Sort alphabetically, with "depot 2" before "depot 10"."""
     if len(names) > MOST_GROUPS:
         raise ValueError(f"--group has {len(names):,} names; the limit is {MOST_GROUPS:,}")
 
@@ -101,7 +101,7 @@ def lookalikes(columns: Mapping[str, np.ndarray]) -> list[str]:
 
 
 def for_each_group(option: str, given: Any, groups: tuple[str, ...]) -> list[Any]:
-    """From one value for all, or a mapping from group to value in which None keys the rest."""
+    """List an option's value by group, from one value or a mapping (key None is the default)."""
     if not isinstance(given, Mapping):
         return [given] * len(groups)
     named = {as_name(name).casefold(): name for name in given if name is not None}

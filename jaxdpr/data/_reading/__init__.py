@@ -1,1 +1,1 @@
-"""From a file or a DataFrame to columns of numbers and names."""
+"""Read a user's file or DataFrame as columns of numbers and names. Start at `tables`."""

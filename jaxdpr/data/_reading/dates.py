@@ -1,4 +1,4 @@
-"""The order in time of a file's rows, from a column of dates."""
+"""Put a file's rows in order of time, from a column of dates."""
 
 import calendar
 import datetime
@@ -27,7 +27,7 @@ def is_date(cell: Any) -> bool:
 def oldest_first(cells: Sequence[Any]) -> np.ndarray | None:
     """The order of the rows by date, or None if the dates leave it in doubt.
 
-    Of the readings of 3/4/2026, one under which the rows are already in order is believed.
+    3/4/2026 may be in March or in April. A format that has the rows already in order is preferred.
     """
     rows, readings = np.arange(len(cells)), []
     for times in _readings(cells):
@@ -43,7 +43,7 @@ def oldest_first(cells: Sequence[Any]) -> np.ndarray | None:
 
 
 def _readings(cells: Sequence[Any]) -> Iterator[np.ndarray]:
-    """The times under each format that fits every cell."""
+    """Yield the parsed times once for each date format that fits every cell."""
     import pandas as pd
     from pandas.tseries.api import guess_datetime_format
 
@@ -52,7 +52,7 @@ def _readings(cells: Sequence[Any]) -> Iterator[np.ndarray]:
         guesses = [guess_datetime_format(texts[0], dayfirst) for dayfirst in (False, True)]
     # "May" does not show whether the names of months are short.
     forms = [own for form in guesses if form for own in (form, form.replace("%B", "%b"))]
-    # Without a year, January would come before the December that it follows.
+    # Require a year, or January would sort before the December that it follows.
     forms = [form for form in dict.fromkeys(forms) if re.search("%Y(?!.%d)", form)]
     for form in forms or _SHORT_YEARS:
         times = pd.to_datetime(texts, errors="coerce", format=form, utc=True).tz_localize(None)

@@ -1,4 +1,4 @@
-"""What a cell means: a name, a number as people write it, or nothing."""
+"""Read a cell as a name, as a number in any usual notation, or as empty."""
 
 import contextlib
 import math
@@ -33,7 +33,7 @@ _TO_ASCII = (
     | dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f"), ord(" "))
     | dict.fromkeys(map(ord, "−–"), ord("-"))
 )
-# Colour codes, controls other than white space, and marks of no width. A terminal would obey some.
+# Removed from names: colour codes and controls, which a terminal obeys, and zero-width marks.
 _UNSEEN = re.compile(
     r"\x1b\[[0-9;]*m|[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b\u200e\u200f\ufeff]"
 )
@@ -53,7 +53,7 @@ def quoted(cell: Any) -> str:
 
 
 def as_name(cell: Any) -> str:
-    """The text as it looks: stray spaces and the way that accents are stored make no difference."""
+    """Normalise spaces, accents and invisible characters, so that names that look alike match."""
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
     text = "" if cell is None else _UNSEEN.sub("", str(cell))
@@ -61,7 +61,7 @@ def as_name(cell: Any) -> str:
 
 
 def _without_decoration(text: str) -> tuple[str, str]:
-    """The signed digits, and the currency or per cent symbol that stood beside them."""
+    """Split a cell into its signed number and its currency or per cent symbol, if any."""
     text = (text if text.isascii() else text.translate(_TO_ASCII)).strip()
     symbol = _SYMBOL.search(text)
     if symbol and not (text[: symbol.start()].strip("+-(") and text[symbol.end() :].strip(")")):
@@ -91,10 +91,11 @@ def decimal_mark(cells: Iterable[Any]) -> str | None:
 
 
 def first_guess(cells: Sequence[Any], usual_mark: str) -> tuple[str, str] | None:
-    """With no number to settle the mark, the first cell like 1.234, and what `usual_mark` makes it.
+    """Return the first ambiguous cell, such as 1.234, and whether it is a fraction or thousands.
 
-    A cell like 987 beside it suggests thousands, as does $1,234; otherwise it should be a fraction.
-    If the usual mark says the opposite, there is no telling.
+    This is for a column in which no number settles the decimal mark. A cell like 987 or $1,234
+    suggests thousands; without one, a fraction is expected. If `usual_mark` gives the opposite
+    reading, the cell is refused.
     """
     first: dict[str, tuple[int, Any]] = {}
     thousands = False
@@ -123,7 +124,7 @@ def as_numbers(cells: Sequence[Any], mark: str) -> Float[np.ndarray, " row"]:
         if not math.isnan(number):
             numbers[index] = number
             symbols[symbol] = cell
-            # Accountants leave out a currency that goes without saying; 5% beside 0.05 is unclear.
+            # A currency sign may be on only some rows, but 5% beside a bare 0.05 is ambiguous.
             if len(symbols) > 1 + ("" in symbols and "%" not in symbols):
                 other = next(own for own in symbols if own != symbol and (own or "%" in symbols))
                 raise EntryError(index, cell, f"is not in the unit of {quoted(symbols[other])}")
@@ -131,7 +132,7 @@ def as_numbers(cells: Sequence[Any], mark: str) -> Float[np.ndarray, " row"]:
 
 
 def _plain_numbers(cells: Sequence[str], mark: str) -> Float[np.ndarray, " row"]:
-    """A whole column at once, if it holds nothing but bare numbers and empty cells."""
+    """The fast path: convert a whole column of bare numbers and empty cells, or else raise."""
     if _NOT_PLAIN[mark].search("".join(cells)):
         raise ValueError("not plain")
     numbers = np.array([cell.replace(mark, ".") or "nan" for cell in cells], float)

@@ -1,4 +1,4 @@
-"""Finding named columns in delimited text, a workbook or a DataFrame."""
+"""Find the wanted columns in a text file, a workbook or a DataFrame, and return their cells."""
 
 import csv
 import difflib
@@ -24,7 +24,7 @@ from jaxdpr.data._wording import at_rows
 SEPARATORS = "\t;,|"
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 HEADER_WITHIN = FOOT_WITHIN = 100  # rows from the top, and from the end
-LARGEST_FILE = 500_000_000  # bytes; of a workbook, once unpacked
+LARGEST_FILE = 500_000_000  # bytes; a workbook is measured after unpacking
 MOST_NAMES_SHOWN = 12
 OTHER_FORMATS = {b"\xd0\xcf\x11\xe0": ".xls", b"PAR1": "Parquet", b"\x1f\x8b": "gzip"}
 
@@ -34,19 +34,19 @@ Row = Sequence[Any]
 
 
 class RawColumns(NamedTuple):
-    """The wanted columns, still unread."""
+    """The cells of the wanted columns, before any is turned into a number or a name."""
 
     names: list[str]
-    """As the table spells them."""
+    """The columns' headings, as the table spells them."""
     columns: Sequence[Sequence[Any]]
     rows: Sequence[Any]
     """What the user calls each row: its number in a spreadsheet, or its label in an index."""
     labels: Mapping[int, str] | None = None
-    """Of the rows of a file that may be totals."""
+    """By position, the label of each row that may be a total; None for a DataFrame."""
     separator: str = ","
     notes: tuple[str, ...] = ()
     dates: Sequence[Any] | None = None
-    """The first other column of a file that starts with a date."""
+    """The first of a file's other columns whose first cell is a date."""
 
 
 def from_frame(frame: Any, wanted: Sequence[Any]) -> RawColumns:
@@ -104,7 +104,7 @@ def _decode(content: bytes, encoding: str | None) -> tuple[str, str]:
 
 def _from_text(content: bytes, wanted: Sequence[str], encoding: str | None) -> RawColumns:
     text, read_as = _decode(content, encoding)
-    # Each line of the head is split alone, so that a stray quote in a title hides nothing.
+    # Split the first lines one by one, so that a stray quote in a title cannot swallow the header.
     head = list(itertools.islice(_lines(text[: csv.field_size_limit()]), HEADER_WITHIN))
     spaced = len(wanted) > 1 and not set(SEPARATORS) & set("".join(head))
     tops = {
@@ -129,7 +129,7 @@ def _from_text(content: bytes, wanted: Sequence[str], encoding: str | None) -> R
 
 
 def _lines(text: str) -> Iterator[str]:
-    """Unlike `splitlines`, this ends a line only where a spreadsheet does."""
+    """Split at CR and LF only, as a spreadsheet does; `splitlines` also splits at form feeds."""
     return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
 
 
@@ -179,9 +179,9 @@ def _check_formulas(raw: RawColumns, places: list[int], page: Any, load: Callabl
 
 class _Header(NamedTuple):
     score: tuple[int, int]
-    """How many of the wanted names it has, and how many names in all."""
+    """How many of the wanted names the row holds, and how many of its cells hold words."""
     skipped: int
-    """The rows above it."""
+    """The number of rows above the header."""
 
 
 def _choose_sheet(pages: list[Any], wanted: Sequence[str], name: str | None) -> tuple[Any, _Header]:
@@ -205,11 +205,14 @@ def _key(name: Any) -> str:
 
 
 def _best_header(top: list[Row], wanted: Sequence[str]) -> _Header:
-    """The first of the widest rows that hold the most wanted names, which passes over titles."""
+    """Find the header: the row with the most wanted names, then the most words, then the first.
+
+    Counting words passes over a title that happens to be a wanted name.
+    """
     keys = ([key for cell in row if (key := _key(cell))] for row in top)
     scores = [(sum(_key(name) in row for name in wanted), _words(row)) for row in keys]
     best = max(scores, default=(0, 0))
-    if best[0] == len(wanted) > 1:  # no title has them all, and a wider table may come later
+    if best[0] == len(wanted) > 1:  # not a title, so prefer it to a wider table further down
         best = next(score for score in scores if score[0] == len(wanted))
     return _Header(best, scores.index(best) if scores else 0)
 
@@ -219,7 +222,7 @@ def _words(keys: list[str]) -> int:
 
 
 def _locate(header: Row, wanted: Sequence[Any]) -> list[int]:
-    """An exact spelling wins over one in another letter case."""
+    """Find the position of each wanted column. Letter case matters only to break a tie."""
     names = [as_name(cell) for cell in header]
     places = []
     for name in map(as_name, wanted):
@@ -251,9 +254,10 @@ def _is_blank(row: Row) -> bool:
 def _collect(
     rows: Iterator[Row], skipped: int, wanted: Sequence[str], aligned: bool = False
 ) -> RawColumns:
-    """The cells under the header, which is the first of `rows`, and above any footnotes.
+    """Collect the wanted cells between the header, which is the first of `rows`, and any footnotes.
 
-    Unless rows are `aligned`, a long one is refused: an unquoted 1,234 has shifted its cells.
+    In a text file, a row longer than the header is refused, because an unquoted 1,234 may have
+    shifted its cells. That cannot happen in a workbook, whose rows are `aligned`.
     """
     header = next(rows, ())
     places = _locate(header, wanted)
@@ -278,7 +282,7 @@ def _collect(
                 shifted.setdefault(length, number)
             row = [*row, *[""] * (width - length)]
         if row == header and numbers[-1:] == [number - 1] and _has_number(tail[-1], places):
-            continue  # where one export was joined to another
+            continue  # a repeated header, where two exports were joined
         first_of_length.setdefault(length, number)
         if label := label_of(row):
             labels[len(numbers)] = label
@@ -290,7 +294,7 @@ def _collect(
     numbers, footnotes = numbers[:kept], numbers[kept:]
     labels = {index: label for index, label in labels.items() if index < kept}
     if numbers and not aligned:
-        # An empty last column can take up the shift, so that only the length of the row shows it.
+        # If the last column is empty, a shifted row spills no value, and only its length tells.
         can_hide = max(places) < width - 1 and len(header) in first_of_length
         for length, number in (first_of_length if can_hide else shifted).items():
             if length > len(header) and number <= numbers[-1]:
@@ -309,7 +313,7 @@ def _has_number(row: Row, places: list[int]) -> bool:
 
 
 def _footnotes(tail: Sequence[Row], numbers: list[int], places: list[int]) -> int:
-    """How many of the last rows have no number, from a blank row or a "Note:" onwards."""
+    """Count the footnotes: last rows with no number, from a blank row or a "Note:" onwards."""
     count = 0
     for back, row in enumerate(reversed(tail), 1):
         if _has_number(row, places):

@@ -1,4 +1,4 @@
-"""From a file or a DataFrame to columns of float64 numbers and of names."""
+"""`read_table`: turn a file or a DataFrame into columns of float64 numbers and of names."""
 
 import contextlib
 import itertools
@@ -29,13 +29,14 @@ LARGEST_NUMBER = 1e100  # so that squares and their sums stay finite
 
 @dataclass(frozen=True)
 class DataTable:
-    """Columns by their role: "x", "y", "weight" and "group". A gap is NaN, or "" in "group".
+    """The columns that a command needs, read from the user's table.
 
     Attributes:
+        columns: By role: "x", "y", "weight" or "group". An empty cell is NaN, or "" in "group".
         names: What the user calls each column.
         rows: What the user calls each row.
         notes: What the user should know about how it was read.
-        dates: The unread cells of a file's first column of dates, if it has one.
+        dates: The raw cells of a file's first column of dates, if it has one.
     """
 
     columns: Mapping[str, np.ndarray]
@@ -70,8 +71,8 @@ def read_table(
     Args:
         data: The path of a text table or an .xlsx workbook, a DataFrame, or a dict of columns.
         decimal: "point" or "comma", for a table whose numbers do not show which.
-        encoding: Of a text file that is in neither Unicode nor Windows-1252.
-        sheet: Of a workbook in which several have the columns.
+        encoding: The encoding of a text file that is in neither Unicode nor Windows-1252.
+        sheet: The sheet to read, if several in a workbook have the columns.
     """
     if decimal is not None and decimal not in MARKS:
         raise ValueError(f"--decimal must be 'point' or 'comma', got {decimal!r}")
@@ -112,7 +113,7 @@ def _interpret(source: sources.RawColumns, roles: list[str], decimal: str | None
                 column = as_numbers(column, marks[role] or shared_mark or usual_mark)
             return _checked(np.asarray(column, float), role)
 
-    # Summaries go first, since their labels may stand in a column of numbers.
+    # Drop totals before reading the other columns, where a label such as "Total" is no number.
     columns = {role: read(role) for role in roles if role == "y"}
     if source.labels is not None and columns:
         found, suspects = totals.find(source.labels, columns["y"])

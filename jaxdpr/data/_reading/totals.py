@@ -1,4 +1,4 @@
-"""Totals and averages, which a spreadsheet keeps among its measurements."""
+"""Find the rows of a spreadsheet that are totals or averages, and not measurements."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ SUM = (
     "gesamtsumme|ergebnis|gesamtergebnis|итого|合计|合計"
 )
 MEAN = "average|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio"
-# The numbers may have been rounded for show. These are shares of the sum, and of the spread of y.
+# A summary may be rounded. It may be off by this share of the sum, or of y's standard deviation.
 SUM_TOLERANCE, MEAN_TOLERANCE = 0.005, 0.02
 
 _ANYWHERE = re.compile(f"{SUM}|{MEAN}")
@@ -30,7 +30,7 @@ def label_of(row: Sequence[Any]) -> str | None:
         return None
     after_number = False
     for name in map(as_name, row):
-        # After a number, "average" is more likely a remark on the day.
+        # To the right of a number, "average" is more likely a comment, as in "an average day".
         if _AT_AN_END.search(name.lower()) and not (after_number and _OF_MEAN.search(name.lower())):
             return name
         after_number |= starts_with_number(name)
@@ -40,7 +40,7 @@ def label_of(row: Sequence[Any]) -> str | None:
 def find(
     labels: Mapping[int, str], y: Float[np.ndarray, " row"]
 ) -> tuple[Bool[np.ndarray, " row"], list[int]]:
-    """Which rows are summaries, and which others look like one.
+    """Return a mask of the summary rows, and the positions of other rows that look like one.
 
     A label is not enough, since a depot may be called "Total". Every row with that label must sum
     up the rows above it or the whole table, unless it is a lone word below the last measurement.
@@ -87,7 +87,7 @@ def _agrees(
 
 
 def _ends_in_its_sum(y: np.ndarray) -> bool:
-    """Only a last value that towers over the rest counts: a short series adds up by chance."""
+    """Whether the last value is the sum of the rest, and too large for that to be chance."""
     if len(y) < 4 or abs(y[-1]) <= 2 * abs(y[:-1]).max():
         return False
     return bool(np.isclose(y[-1], y[:-1].sum(), rtol=SUM_TOLERANCE, atol=0))

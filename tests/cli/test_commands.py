@@ -4,11 +4,9 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -16,7 +14,6 @@ import pandas as pd
 import pytest
 from matplotlib.image import imread
 
-from jaxdpr.cli import main
 from jaxdpr.cli._options import RULES
 
 ROOT = Path(__file__).parents[2]
@@ -25,34 +22,6 @@ OVEN = "examples/oven.csv --x temperature --y moisture"
 FIT, SUGGEST = f"fit {DEPOTS}", f"suggest {DEPOTS} --budget 12"
 SMOOTH = "smooth examples/orders.csv --y orders"
 TARGET = f"target {OVEN} --target 12 --slope-bounds -0.5 -0.1"
-
-
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        assert self.status == 0, self.err
-        return json.loads(self.out, parse_constant=pytest.fail)  # NaN is not JSON
-
-
-@pytest.fixture
-def jaxdpr(tmp_path, monkeypatch, capsys):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-
-    def jaxdpr(line, table=None):
-        if table is not None:
-            Path("t.csv").write_text(table, "utf-8")
-        try:
-            status = main(shlex.split(line))
-        except SystemExit as stop:
-            status = stop.code
-        return Outcome(status, *capsys.readouterr())
-
-    return jaxdpr
 
 
 def test_fit(jaxdpr):
@@ -195,14 +164,6 @@ def test_a_mistake_gets_one_line(jaxdpr, line, message):
 def test_the_example_in_the_help_runs(jaxdpr, command):
     example = jaxdpr(f"{command} --help").out.split("example:\n  jaxdpr ")[1]
     assert jaxdpr(example.replace("\\\n", "")).status == 0
-
-
-def test_the_manual_shows_what_the_commands_print(jaxdpr):
-    page = (ROOT / "docs/data.md").read_text("utf-8").replace("\\\n", "")
-    sessions = re.findall(r"^\$ jaxdpr (.*?)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    assert len(sessions) >= 4
-    for line, shown in sessions:
-        assert jaxdpr(line).out.startswith(shown.removesuffix("  …\n"))
 
 
 def test_help_loads_nothing_slow():

@@ -11,6 +11,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import jaxdpr as jd
+from jaxdpr.cli._output import listed
 
 TRUTH = np.array([45, 40, 35, 30, 25, 20, 15, 10, 5, 1])
 SIGMA = 40
@@ -61,12 +62,8 @@ def _as_table(summary: xr.DataArray, last: int) -> pd.DataFrame:
 
 
 def _as_json(summary: xr.DataArray) -> dict[str, object]:
-    def column(name: str, statistic: str) -> list[float | None]:
-        values = summary.loc[name].sel(statistic=statistic).values.tolist()
-        return [None if pd.isna(value) else value for value in values]
-
-    names = summary["method"].values
-    return {
-        "step": summary["step"].values.tolist(),
-        "mse": {name: {key: column(name, key) for key in ("mean", "se")} for name in names},
+    mse = {
+        name: {key: listed(summary.loc[name].sel(statistic=key)) for key in ("mean", "se")}
+        for name in summary["method"].values
     }
+    return {"step": summary["step"].values.tolist(), "mse": mse}

@@ -298,7 +298,10 @@ def _collect(
         can_hide = max(places) < width - 1 and len(header) in first_of_length
         for length, number in (first_of_length if can_hide else shifted).items():
             if length > len(header) and number <= numbers[-1]:
-                raise _too_long(number, length, len(header))
+                raise ValueError(
+                    f"row {number} has {length} cells, and the header {len(header)}; a value that "
+                    "holds the separator must be in quotes"
+                )
     if numbers and not all(map(as_name, tail[-1 - len(footnotes)][: max(places) + 1])):
         labels.setdefault(kept - 1, "")
     step = len(places) + 1
@@ -322,10 +325,3 @@ def _footnotes(tail: Sequence[Row], numbers: list[int], places: list[int]) -> in
         if after_blank or _REMARK.match(next(filter(None, map(as_name, row)), "")):
             count = back
     return 0
-
-
-def _too_long(number: int, length: int, usual: int) -> ValueError:
-    return ValueError(
-        f"row {number} has {length} cells, and the header {usual}; a value that holds the "
-        "separator must be in quotes"
-    )

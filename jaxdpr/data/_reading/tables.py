@@ -1,9 +1,8 @@
 """`read_table`: turn a file or a DataFrame into columns of float64 numbers and of names."""
 
-import contextlib
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -102,7 +101,7 @@ def _interpret(source: sources.RawColumns, roles: list[str], decimal: str | None
         column: Any = raw[role]
         if role == "group":
             return _names(column)
-        with _placed(rows, names[role]):
+        try:
             if role in written:
                 if shared_mark is None and any(map(has_mark, column)):
                     guess = first_guess(column, usual_mark)
@@ -112,6 +111,8 @@ def _interpret(source: sources.RawColumns, roles: list[str], decimal: str | None
                         )
                 column = as_numbers(column, marks[role] or shared_mark or usual_mark)
             return _checked(np.asarray(column, float), role)
+        except EntryError as error:
+            raise ValueError(f"row {rows[error.index]}, column {names[role]!r}: {error}") from None
 
     # Drop totals before reading the other columns, where a label such as "Total" is no number.
     columns = {role: read(role) for role in roles if role == "y"}
@@ -147,14 +148,6 @@ def _heads_blocks(names: np.ndarray) -> bool:
 
 def _gaps(column: np.ndarray) -> Bool[np.ndarray, " row"]:
     return column == "" if column.dtype == object else np.isnan(column)
-
-
-@contextlib.contextmanager
-def _placed(rows: np.ndarray, column: str) -> Iterator[None]:
-    try:
-        yield
-    except EntryError as error:
-        raise ValueError(f"row {rows[error.index]}, column {column!r}: {error}") from None
 
 
 def _is_numeric(column: Sequence[Any]) -> bool:

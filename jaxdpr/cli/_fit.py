@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxdpr.cli._output import group_column, listed, report, shared_options, shown_rows, table
+from jaxdpr.cli._output import listed, report, shared_options, shown_rows, table
 from jaxdpr.data._fit import Fit, fit
 from jaxdpr.data._wording import plain, rounded
 
@@ -34,10 +34,9 @@ def _as_text(result: Fit) -> str:
         return np.concatenate([getattr(curve, key) for curve in curves])[rows]
 
     columns = [
-        *group_column(result.names, groups.tolist()),
         (result.names["x"], list(map(plain, column("levels")))),
         ("rows", column("count")),
         *((key, list(map(rounded, column(key), scales))) for key in ("mean", "fit", "low", "high")),
     ]
     title = f"The fit of {result.names['y']}, with {100 * result.confidence:g}% intervals:\n"
-    return title + table(columns, names=int("group" in result.names), of=sum(lengths))
+    return title + table(columns, (result.names.get("group"), groups), of=sum(lengths))

@@ -5,8 +5,7 @@ import json
 import os
 import sys
 import textwrap
-import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,8 @@ from jaxdpr.data._answers import Answer
 
 MOST_ROWS = 200  # of a printed table
 WIDTH = 100
+
+Column = tuple[str | None, Iterable[Any]]
 
 
 def shared_options(options: argparse.Namespace, *names: str) -> dict[str, Any]:
@@ -61,25 +62,20 @@ def shown_rows(count: int) -> np.ndarray:
     return rows if count <= MOST_ROWS else np.r_[rows[: MOST_ROWS // 10], rows[-MOST_ROWS // 10 :]]
 
 
-def table(columns: Sequence[tuple[str, Iterable[Any]]], names: int = 0, of: int = 0) -> str:
-    """Aligned (heading, cells). The first `names` columns are text; `of` counts hidden rows too."""
-    padded = []
-    for index, (heading, cells) in enumerate(columns):
-        texts = [str(cell) for cell in (heading, *cells)]
-        widest = max(map(_width, texts))
-        gaps = [" " * (widest - _width(text)) for text in texts]
-        pairs = zip(texts, gaps, strict=True) if index < names else zip(gaps, texts, strict=True)
-        padded.append(["".join(pair) for pair in pairs])
-    lines = ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+def table(columns: Sequence[Column], labels: Column = (None, ()), of: int = 0) -> str:
+    """Lay out right-aligned columns, each a (heading, cells).
+
+    Args:
+        labels: A left-aligned first column, which is left out if its heading is None.
+        of: The length of the whole table, if `columns` hold only its `shown_rows`.
+    """
+    from tabulate import tabulate
+
+    sides = ["left"] * (labels[0] is not None) + ["right"] * len(columns)
+    texts = [map(str, (name, *cells)) for name, cells in (labels, *columns) if name is not None]
+    # The headings go in as a row, because tabulate pads its own headers with two more spaces.
+    text = tabulate(zip(*texts, strict=True), (), "plain", colalign=sides, disable_numparse=True)
+    lines = ["  " + line for line in text.split("\n")]
     if (hidden := of - len(lines) + 1) > 0:
         lines.insert(len(lines) // 2 + 1, f"  ({hidden:,} more rows; --json gives them all)")
     return "\n".join(lines)
-
-
-def group_column(names: Mapping[str, str], groups: Sequence[str]) -> list[tuple[str, Any]]:
-    return [(names["group"], groups)] if "group" in names else []
-
-
-def _width(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
-    return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxdpr.cli._output import group_column, report, shared_options, table
+from jaxdpr.cli._output import report, shared_options, table
 from jaxdpr.data._advisor import Advisor, Suggestion
 from jaxdpr.data._wording import rounded
 
@@ -49,12 +49,11 @@ def _measuring(result: Suggestion, options: argparse.Namespace) -> str:
     )
     worth = "expected gain" if result.allocation else "information (nats)"
     columns = [
-        *group_column(result.names, groups),
         (result.names["x"], levels),
         ("rows so far", _at(result, "count", result.measure_next)),
         (worth, [f"{value:.3g}" if value < 100 else rounded(value) for value in values]),
     ]
-    return f"Measure next ({what}):\n" + table(columns, names=int("group" in result.names))
+    return f"Measure next ({what}):\n" + table(columns, (result.names.get("group"), groups))
 
 
 def _deploying(result: Suggestion, options: argparse.Namespace) -> str:
@@ -62,14 +61,14 @@ def _deploying(result: Suggestion, options: argparse.Namespace) -> str:
     scales = [result.curves[name].resolution for name in result.allocation]
     headings = {"fit": f"expected {names['y']}", "low": "low", "high": "high"}
     columns = [
-        *group_column(names, list(result.allocation)),
         (names["x"], list(result.allocation.values())),
         *(
             (headings[key], list(map(rounded, _at(result, key, places), scales)))
             for key in headings
         ),
     ]
-    text = "Deploy now (with 95% intervals):\n" + table(columns, names=int("group" in names))
+    groups = names.get("group"), result.allocation
+    text = "Deploy now (with 95% intervals):\n" + table(columns, groups)
     if result.expected_cost is None or result.standard_error is None or options.target is not None:
         return text
     total, error = (rounded(x, min(scales)) for x in (result.expected_cost, result.standard_error))

@@ -27,5 +27,5 @@ def _as_text(result: Targeting, goal: float) -> str:
     levels = [rounded(level, scale) for level in (result.next_level, result.root, low, high)]
     share = f"{100 * result.confidence:g}%"
     labels = ["measure next at", "best estimate", f"{share} interval from", f"{share} interval to"]
-    rows = table([("", labels), (result.names["x"], levels)], names=1)
+    rows = table([(result.names["x"], levels)], ("", labels))
     return f"For {result.names['y']} to be {plain(goal)}:\n{rows}"

@@ -107,7 +107,7 @@ def _table_command(commands: Any, name: str, summary: str, example: str, keys: s
     """A subcommand that reads column y of a table. Its own options come before the shared ones."""
     epilog = f"example:\n  jaxdpr {name} {example}"
     command = commands.add_parser(name, help=summary, description=summary, epilog=epilog)
-    command.add_argument("file", metavar="FILE", help="a CSV, TSV or .xlsx table; it is only read")
+    command.add_argument("file", metavar="FILE", help="a CSV, TSV or workbook; it is only read")
     if name != "smooth":
         command.add_argument("--x", metavar="COL", required=True, help="the column of levels")
     command.add_argument("--y", metavar="COL", required=True, help="the column of measured values")

@@ -2,7 +2,6 @@
 
 import csv
 import difflib
-import functools
 import io
 import itertools
 import math
@@ -12,7 +11,8 @@ import warnings
 import zipfile
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,9 +26,14 @@ ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 HEADER_WITHIN = FOOT_WITHIN = 100  # rows from the top, and from the end
 LARGEST_FILE = 500_000_000  # bytes; a workbook is measured after unpacking
 MOST_NAMES_SHOWN = 12
-OTHER_FORMATS = {b"\xd0\xcf\x11\xe0": ".xls", b"PAR1": "Parquet", b"\x1f\x8b": "gzip"}
+ZIP, XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # first bytes; .xlsx and .ods are zip archives
+UNSOUND = "this is not a sound .xlsx, .xls or .ods workbook, or it has a password; save it again"
+ZIP_ERRORS = zipfile.BadZipFile, zlib.error, NotImplementedError
+OTHER_FORMATS = {b"PAR1": "Parquet", b"\x1f\x8b": "gzip"}
 
 _REMARK = re.compile(r"[^\d:]+:( |$)|[#*]+ |\*+\w|(\D+ ){3}")
+# In a sheet's XML, the end of a formula that no value follows. Few workbooks have one.
+_FORMULA_WITHOUT_VALUE = re.compile(rb"(?:[/:]f>|[<:]f [^>]*/>)(?!<v>[^<])")
 
 Row = Sequence[Any]
 
@@ -71,10 +76,10 @@ def from_file(
     for signature, kind in OTHER_FORMATS.items():
         if content.startswith(signature):
             raise ValueError(f"{kind} files cannot be read; save it as CSV or .xlsx")
-    if content.startswith(b"PK\x03\x04"):
+    if content.startswith((ZIP, XLS)):
         return _from_workbook(content, wanted, sheet)
     if sheet is not None:
-        raise ValueError("--sheet is for .xlsx workbooks, and this file is text")
+        raise ValueError("--sheet is for workbooks, and this file is text")
     return _from_text(content, wanted, encoding)
 
 
@@ -148,31 +153,55 @@ def _split(lines: Iterable[str], separator: str, skipped: int) -> Iterator[Row]:
 
 
 def _from_workbook(content: bytes, wanted: Sequence[str], sheet: str | None) -> RawColumns:
+    from python_calamine import CalamineError
+
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(ZIP) else None
+        _check_size(sum(part.file_size for part in archive.infolist()) if archive else 0)
+        header, title, rows = _choose_sheet(content, wanted, sheet)
+        top = next(itertools.islice(rows, header.skipped, None), ())
+        raw = _collect(itertools.chain([top], rows), header.skipped, wanted, aligned=True)
+        if archive and any(None in column for column in raw.columns):
+            parts = (part for part in archive.namelist() if re.search(r"sheet.*\.xml$", part))
+            if any(_FORMULA_WITHOUT_VALUE.search(archive.read(part)) for part in parts):
+                _check_formulas(raw, _locate(top, wanted), _xlsx_rows(content, title))
+        return raw
+    except (CalamineError, *ZIP_ERRORS, KeyError, OSError, SyntaxError):
+        raise ValueError(UNSOUND) from None
+
+
+def _sheet_rows(book: Any, content: bytes, title: str) -> Iterable[Row]:
+    """A sheet's stored values from cell A1 on, with None for an empty cell."""
+    from python_calamine import CalamineError, CellError
+
+    try:
+        page = book.get_sheet_by_name(title, load_merged_cells=False)
+    except CalamineError:  # it refuses a sheet that one stray cell stretches past 10⁸ cells
+        return _xlsx_rows(content, title, data_only=True)
+    # An error becomes its text, such as #DIV/0!, and all the dates of a column get one format.
+    convert = {CellError: lambda cell: cell.value, date: lambda day: datetime.combine(day, time())}
+    left = [None] * (page.start or (0, 0))[1]  # the empty columns, which calamine leaves out
+    rows = page.iter_rows(preserve_errors=True, empty_as_none=True)
+    return (left + [convert[type(x)](x) if type(x) in convert else x for x in row] for row in rows)
+
+
+def _xlsx_rows(content: bytes, title: str, data_only: bool = False) -> list[Row]:
+    """Read a sheet with openpyxl, which is slow, but can show formulas and skips empty space."""
     import openpyxl
 
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles
-        try:
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                _check_size(sum(part.file_size for part in archive.infolist()))
-            load = functools.partial(openpyxl.load_workbook, io.BytesIO(content), read_only=True)
-            page, header = _choose_sheet(load(data_only=True).worksheets, wanted, sheet)
-            rows = page.iter_rows(min_row=header.skipped + 1, values_only=True)
-            top = next(rows, ())
-            raw = _collect(itertools.chain([top], rows), header.skipped, wanted, aligned=True)
-            _check_formulas(raw, _locate(top, wanted), page, load)
-            return raw
-        except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError):
-            raise ValueError("this is not a sound .xlsx workbook; save it again") from None
+        page = openpyxl.load_workbook(io.BytesIO(content), True, data_only=data_only)[title]
+        page.reset_dimensions()  # some programs record a size that would cut the table short
+        return list(page.iter_rows(values_only=True))
 
 
-def _check_formulas(raw: RawColumns, places: list[int], page: Any, load: Callable[[], Any]) -> None:
-    """A program that writes a formula may store no value, which would pass for an empty cell."""
+def _check_formulas(raw: RawColumns, places: list[int], formulas: list[Row]) -> None:
+    """Refuse a formula saved without its value, which would otherwise pass for an empty cell."""
     for name, column, place in zip(raw.names, raw.columns, places, strict=True):
-        if None in column:
-            at = raw.rows[column.index(None)], place + 1
-            if load()[page.title].cell(*at).data_type == "f" and page.cell(*at).data_type == "n":
+        for number, cell in zip(raw.rows, column, strict=True):
+            if cell is None and not _is_blank(formulas[number - 1][place : place + 1]):
                 raise ValueError(
-                    f"row {at[0]}, column {name!r}: the formula has no stored value; open the "
+                    f"row {number}, column {name!r}: the formula has no stored value; open the "
                     "workbook in a spreadsheet and save it"
                 )
 
@@ -184,20 +213,27 @@ class _Header(NamedTuple):
     """The number of rows above the header."""
 
 
-def _choose_sheet(pages: list[Any], wanted: Sequence[str], name: str | None) -> tuple[Any, _Header]:
-    titles = _listed(page.title for page in pages)
-    headers = []
+def _choose_sheet(
+    content: bytes, wanted: Sequence[str], name: str | None
+) -> tuple[_Header, str, Iterator[Row]]:
+    """Return the header, title and rows of the named sheet, or else of the best visible one."""
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum, load_workbook
+
+    book, found = load_workbook(io.BytesIO(content)), []
+    pages = [page for page in book.sheets_metadata if page.typ == SheetTypeEnum.WorkSheet]
     for page in pages:
-        if page.sheet_state == "visible" if name is None else _key(page.title) == _key(name):
-            page.reset_dimensions()  # some programs record a size that would cut the table short
-            top = page.iter_rows(max_row=HEADER_WITHIN, values_only=True)
-            headers.append((page, _best_header(list(top), wanted)))
-    if not headers:
+        visible = page.visible == SheetVisibleEnum.Visible
+        if visible if name is None else _key(page.name) == _key(name):
+            rows = iter(_sheet_rows(book, content, page.name))
+            top = list(itertools.islice(rows, HEADER_WITHIN))
+            found.append((_best_header(top, wanted), page.name, itertools.chain(top, rows)))
+    if not found:
+        titles = _listed(page.name for page in pages)
         raise ValueError(f"there is no sheet {name!r}; the sheets are {titles}")
-    complete = [page.title for page, header in headers if header.score[0] == len(wanted)]
+    complete = [title for header, title, _ in found if header.score[0] == len(wanted)]
     if len(complete) > 1:
         raise ValueError(f"the sheets {_listed(complete)} all have these columns; give --sheet")
-    return max(headers, key=lambda choice: choice[1].score)
+    return max(found, key=lambda choice: choice[0].score)
 
 
 def _key(name: Any) -> str:

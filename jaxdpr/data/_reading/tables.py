@@ -68,7 +68,7 @@ def read_table(
     """Read the columns that `roles` name, as in `x="vehicles"`. A role of None is left out.
 
     Args:
-        data: The path of a text table or an .xlsx workbook, a DataFrame, or a dict of columns.
+        data: The path of a text table or a workbook, a DataFrame, or a dict of columns.
         decimal: "point" or "comma", for a table whose numbers do not show which.
         encoding: The encoding of a text file that is in neither Unicode nor Windows-1252.
         sheet: The sheet to read, if several in a workbook have the columns.

@@ -2,6 +2,8 @@
 
 import datetime
 import gzip
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -102,6 +104,17 @@ def test_the_accents_of_a_tiny_file_survive(read, name, encoding, end):
     assert rows_of(table) == [(name, 1)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_late_in_a_large_file_survives(read, encoding):
+    text = "g,y\n" + "Harbour,1\n" * 30_000 + "Mühlbach,2\n"
+    assert rows_of(read(text, encoding, {"group": "g", "y": "y"}))[-1] == ("Mühlbach", 2)
+
+
+@pytest.mark.parametrize("cell", ["£12.50", "12,50 €"])
+def test_a_currency_sign_in_windows_1252(read, cell):
+    assert rows_of(read(f"x;y\n1;{cell}\n", "cp1252", {"x": "x", "y": "y"})) == [(1, 12.5)]
+
+
 def test_byte_order_marks_of_either_kind_or_none(read):
     assert rows_of(read("\ufeff" + CLEAN, "utf-16-be")) == ROWS
     assert rows_of(read(CLEAN, "utf-8-sig", encoding="utf-8")) == ROWS
@@ -145,7 +158,7 @@ REFUSED = [
     ("depot,vans,coût,vans\nA,1,2,3\n", "columns 2 and 4 are both called 'vans'"),
     ("", "the table is empty"),
     (gzip.compress(CLEAN.encode(), mtime=0), "gzip files cannot be read"),
-    (b"\xd0\xcf\x11\xe0 old", ".xls files cannot be read"),
+    (b"\xd0\xcf\x11\xe0 old", "not a sound .xlsx, .xls or .ods"),
     (b"PK\x03\x04 cut short", "not a sound .xlsx"),
 ]
 
@@ -256,6 +269,73 @@ def test_workbooks(tmp_path):
     book.save(path)
     with pytest.raises(ValueError, match="row 5, column 'Coût': the formula has no stored value"):
         read_table(path, **ROLES)
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def workbook(**cells):
+        """The clean table in A1:C5 of an .xlsx file, with these cells changed."""
+        book = openpyxl.Workbook()
+        for row in [list(ROLES.values()), *ROWS]:
+            book.active.append(row)
+        for place, value in cells.items():
+            book.active[place] = value
+        book.save(tmp_path / "table.xlsx")
+        return tmp_path / "table.xlsx"
+
+    return workbook
+
+
+@pytest.mark.parametrize("name", ["costs.xls", "costs.ods"])
+def test_other_workbooks(name):
+    """Each has a title, the table from B3 on, and a hidden sheet with the same columns."""
+    path = Path(__file__).with_name(name)
+    table = read_table(path, **ROLES)
+    assert (rows_of(table), table.rows.tolist()) == (ROWS, [4, 5, 6, 7])
+    assert rows_of(read_table(path, **ROLES, sheet="Old")) == ROWS[:1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"C3": "#DIV/0!"}, "row 3, column 'coût': '#DIV/0!' is not a number"),
+        ({"C2": None, "C4": "=1+2"}, "row 4, column 'coût': the formula has no stored value"),
+        ({"A1": None, "A2": None, "A3": None, "A4": None, "A5": None, "D1": "depot", "E1": "depot"},
+         "columns 4 and 5 are both called"),
+    ],
+)  # fmt: skip
+def test_a_workbook_is_refused_with_the_place(workbook, cells, message):
+    with pytest.raises(ValueError, match=message):
+        read_table(workbook(**cells), **ROLES)
+
+
+def test_an_empty_cell_beside_a_formula_is_a_gap(workbook):
+    assert rows_of(read_table(workbook(C2=None, C3="#N/A", D2="=1+2"), **ROLES)) == ROWS[2:]
+
+
+def test_a_stray_cell_far_from_the_table_does_no_harm(workbook):
+    assert rows_of(read_table(workbook(XFD20000="stray"), **ROLES)) == ROWS
+
+
+def test_dates_with_and_without_a_time_have_one_format(workbook):
+    noon, day = datetime.datetime(2026, 1, 2, 12), datetime.date(2026, 1, 1)
+    table = read_table(workbook(A2=noon, A3=day), y="coût")
+    assert list(map(str, table.dates[:2])) == ["2026-01-02 12:00:00", "2026-01-01 00:00:00"]
+
+
+def test_the_limit_is_on_a_workbook_unpacked(workbook, monkeypatch):
+    path = workbook()
+    monkeypatch.setattr(sources, "LARGEST_FILE", path.stat().st_size)
+    with pytest.raises(ValueError, match="the limit is"):
+        read_table(path, **ROLES)
+
+
+def test_a_sheet_cut_short_is_refused(workbook, tmp_path):
+    with zipfile.ZipFile(workbook()) as whole, zipfile.ZipFile(tmp_path / "cut.xlsx", "w") as cut:
+        for name in whole.namelist():
+            cut.writestr(name, whole.read(name).partition(b'<row r="4"')[0])
+    with pytest.raises(ValueError, match="not a sound"):
+        read_table(tmp_path / "cut.xlsx", **ROLES)
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):

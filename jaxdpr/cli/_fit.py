@@ -12,7 +12,8 @@ from jaxdpr.data._wording import plain, rounded
 
 def main(options: argparse.Namespace) -> None:
     names = "x", "y", "weight", "group", "decreasing", "sigma", "confidence"
-    report(options, fit(options.file, **shared_options(options, *names)), _as_json, _as_text)
+    result = fit(options.file, **shared_options(options, *names))
+    report(options, result, _as_json(result) if options.json else _as_text(result))
 
 
 def _as_json(result: Fit) -> Any:

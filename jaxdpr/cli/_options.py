@@ -14,7 +14,7 @@ MOST_LISTED_LEVELS = 10_000
 PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 RULES = {
     "bakf": "BAKF",
-    "bakf-tracking": "BAKF",
+    "bakf-tracking": "McClain",  # as the inner rule of BAKF
     "kalman": "Kalman",
     "mean": "SampleMean",
     "constant": "Constant",
@@ -93,13 +93,8 @@ def _add_demo(commands: Any) -> None:
     demo.add_argument("--steps", type=int, default=2000, help="measurements a path (%(default)s)")
     demo.add_argument("--seed", type=int, default=0, help="seed of the noise (%(default)s)")
     demo.add_argument("--json", action="store_true", help="print JSON instead of a table")
-    demo.add_argument(
-        "--plot",
-        metavar="FILE",
-        type=picture,
-        default="jaxdpr-demo.png",
-        help="where to draw it (%(default)s)",
-    )
+    about = "where to draw it (%(default)s)"
+    demo.add_argument("--plot", metavar="FILE", type=picture, default="jaxdpr-demo.png", help=about)
 
 
 @contextlib.contextmanager
@@ -197,12 +192,8 @@ def _add_smooth(commands: Any) -> None:
         add("--rule", metavar="NAME", type=str.lower, choices=RULES, default="bakf", help=about)
         settings = {"type": named_number, "nargs": "+", "action": "extend", "default": []}
         add("--set", metavar="NAME=N", help="settings of the rule", **settings)
-        add(
-            "--initial",
-            metavar="Y",
-            type=number,
-            help="the estimate to start from (the first value)",
-        )
+        about = "the estimate to start from (the first value)"
+        add("--initial", metavar="Y", type=number, help=about)
         add("--keep-order", action="store_true", help="do not put the rows in order of their dates")
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,8 @@ def shared_options(options: argparse.Namespace, *names: str) -> dict[str, Any]:
     return given | {name: dict(given[name]) for name in by_group if isinstance(given[name], list)}
 
 
-def report(
-    options: argparse.Namespace,
-    result: Answer,
-    as_json: Callable[[Any], Any],
-    as_text: Callable[[Any], str],
-) -> None:
+def report(options: argparse.Namespace, result: Answer, shown: Any) -> None:
+    """Draw any plot, print `shown` (an object for --json, or else text), then print the notes."""
     notes = list(result.notes)
     if options.plot:
         if os.path.exists(options.plot) and os.path.samefile(options.plot, options.file):
@@ -39,9 +35,9 @@ def report(
 
         notes += figures.save(options, result)
     if options.json:
-        print(json.dumps(as_json(result), default=np.ndarray.tolist, allow_nan=False))
+        print(json.dumps(shown, default=np.ndarray.tolist, allow_nan=False))
     else:
-        print(as_text(result), end="\n\n")
+        print(shown, end="\n\n")
         for sentence in result.assumed:
             print(textwrap.fill(sentence, WIDTH, subsequent_indent="  "))
     sys.stdout.flush()

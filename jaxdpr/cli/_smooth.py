@@ -14,23 +14,20 @@ from jaxdpr.data._wording import rounded
 
 
 def main(options: argparse.Namespace) -> None:
-    rule = _rule(options.rule, dict(options.set))
-    result = smooth(
-        options.file, rule=rule, **shared_options(options, "y", "initial", "keep_order")
-    )
-    report(options, result, _as_json, _as_text)
+    given = shared_options(options, "y", "initial", "keep_order")
+    result = smooth(options.file, rule=_rule(options.rule, dict(options.set)), **given)
+    report(options, result, _as_json(result) if options.json else _as_text(result))
 
 
 def _rule(name: str, settings: dict[Any, float]) -> stepsizes.Rule:
-    tracking = name == "bakf-tracking"
-    kind = stepsizes.McClain if tracking else getattr(stepsizes, RULES[name])
+    kind = getattr(stepsizes, RULES[name])
     known = [field.name for field in dataclasses.fields(kind) if field.name != "inner"]
     if not settings.keys() <= set(known):
         takes = " ".join(f"{setting}=N" for setting in known)
         raise ValueError(f"the rule {name} takes {f'--set {takes}' if known else 'no --set'}")
     if name == "kalman" and "sigma" not in settings:
         raise ValueError("the rule kalman needs the noise's standard deviation: --set sigma=N")
-    return stepsizes.BAKF(inner=kind(**settings)) if tracking else kind(**settings)
+    return stepsizes.BAKF(inner=kind(**settings)) if name == "bakf-tracking" else kind(**settings)
 
 
 def _as_json(result: Smoothing) -> Any:

@@ -1,7 +1,6 @@
 """`jaxdpr suggest`: what to measure next, and what to deploy now."""
 
 import argparse
-import functools
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,8 @@ def main(options: argparse.Namespace) -> None:
         levels.setdefault(name, []).extend(values)
     levels = {name: own + levels.get(None, []) for name, own in levels.items()}
     given = shared_options(options, *OPTIONS.split())
-    suggestion = Advisor(options.file, levels=levels or None, **given).ask(options.batch)
-    report(options, suggestion, _as_json, functools.partial(_as_text, options=options))
+    result = Advisor(options.file, levels=levels or None, **given).ask(options.batch)
+    report(options, result, _as_json(result) if options.json else _as_text(result, options))
 
 
 def _as_json(result: Suggestion) -> Any:

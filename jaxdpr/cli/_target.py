@@ -1,7 +1,6 @@
 """`jaxdpr target`: the level that gives a target response."""
 
 import argparse
-import functools
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from jaxdpr.data._wording import plain, rounded
 def main(options: argparse.Namespace) -> None:
     names = "x", "y", "target", "slope_bounds", "least", "most", "confidence", "correlated"
     result = target(options.file, **shared_options(options, *names))
-    report(options, result, _as_json, functools.partial(_as_text, goal=options.target))
+    report(options, result, _as_json(result) if options.json else _as_text(result, options.target))
 
 
 def _as_json(result: Targeting) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxdpr.cli._output import listed, report, shared_options, shown_rows, table
+from jaxdpr.cli._output import Column, listed, report, shared_options, shown_rows, table
 from jaxdpr.data._fit import Fit, fit
 from jaxdpr.data._wording import plain, rounded
 
@@ -34,7 +34,7 @@ def _as_text(result: Fit) -> str:
     def column(key: str) -> np.ndarray:
         return np.concatenate([getattr(curve, key) for curve in curves])[rows]
 
-    columns = [
+    columns: list[Column] = [
         (result.names["x"], list(map(plain, column("levels")))),
         ("rows", column("count")),
         *((key, list(map(rounded, column(key), scales))) for key in ("mean", "fit", "low", "high")),

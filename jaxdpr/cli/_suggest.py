@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxdpr.cli._output import report, shared_options, table
+from jaxdpr.cli._output import Column, report, shared_options, table
 from jaxdpr.data._advisor import Advisor, Suggestion
 from jaxdpr.data._wording import rounded
 
@@ -47,7 +47,7 @@ def _measuring(result: Suggestion, options: argparse.Namespace) -> str:
         "the first of these; the rest are runners-up" if options.batch is None else "all of these"
     )
     worth = "expected gain" if result.allocation else "information (nats)"
-    columns = [
+    columns: list[Column] = [
         (result.names["x"], levels),
         ("rows so far", _at(result, "count", result.measure_next)),
         (worth, [f"{value:.3g}" if value < 100 else rounded(value) for value in values]),
@@ -59,7 +59,7 @@ def _deploying(result: Suggestion, options: argparse.Namespace) -> str:
     names, places = result.names, result.allocation.items()
     scales = [result.curves[name].resolution for name in result.allocation]
     headings = {"fit": f"expected {names['y']}", "low": "low", "high": "high"}
-    columns = [
+    columns: list[Column] = [
         (names["x"], list(result.allocation.values())),
         *(
             (headings[key], list(map(rounded, _at(result, key, places), scales)))

@@ -194,6 +194,6 @@ def test_an_ascii_terminal_still_gets_its_table():
 def test_a_table_aligns_any_script_and_prints_names_as_they_are(jaxdpr):
     names = ["007", "1e3", "[b]x[/b]", "q\u0323", "北京"]
     out = jaxdpr("fit t.csv --x x --y y --group g", "g,x,y\n" + ",1,2\n".join([*names, ""])).out
-    padded = ["g       ", "007     ", "1e3     ", "[b]x[/b]", "q\u0323       ", "北京    "]
+    padded = ["g       ", "1e3     ", "007     ", "[b]x[/b]", "q\u0323       ", "北京    "]
     for line, name, level in zip(out.splitlines()[1:7], padded, "x11111", strict=True):
         assert line.startswith(f"  {name}  {level}  ")

@@ -190,7 +190,8 @@ def _xlsx_rows(content: bytes, title: str, data_only: bool = False) -> list[Row]
     import openpyxl
 
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles
-        page = openpyxl.load_workbook(io.BytesIO(content), True, data_only=data_only)[title]
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=data_only)
+        page = book[title]
         page.reset_dimensions()  # some programs record a size that would cut the table short
         return list(page.iter_rows(values_only=True))
 

@@ -1,13 +1,25 @@
 import gc
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import jax
+import platformdirs
 import pytest
 from hypothesis import settings
 
 ROOT = Path(__file__).parent.parent
+
+# Most of a test's time is compiling. The workers, and the processes that tests start, share what
+# they compile, and so does the next run. JAX keys each program by its code, options and versions.
+COMPILED = platformdirs.user_cache_path("jaxdpr-tests")
+for option, value in {
+    "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(COMPILED)),
+    "jax_persistent_cache_min_compile_time_secs": 0.0,
+}.items():
+    jax.config.update(option, value)
+    os.environ[option.upper()] = str(value)
 
 gc.set_threshold(50_000, 20, 100)  # JAX's caches hold millions of objects, which are slow to scan
 

@@ -33,20 +33,26 @@ def real(value: Any) -> Any:
     return array.astype(np.float64)[()] if array.dtype.kind in "iuf" else value
 
 
-def field(check: Callable[..., None], *limits: Any, default: Any = MISSING, **options: Any) -> Any:
-    """Declare a numeric hyperparameter, which is made `real` and must then pass `check`.
+def field(
+    check: Callable[..., None],
+    *limits: Any,
+    default: Any = MISSING,
+    static: bool = False,
+    **options: Any,
+) -> Any:
+    """Declare a hyperparameter that must pass `check`. Unless `static`, it is made `real` first.
 
     For example `sigma: float = field(positive, default=1.0)`. Other arguments go to the check. A
     field whose default is None may also be None.
     """
 
     def convert(value: Any) -> Any:
-        value = real(value)
+        value = value if static else real(value)
         if value is not None or default is not None:
             check(declared.name, value, *limits, **options)
         return value
 
-    declared = eqx.field(default=default, converter=convert)
+    declared = eqx.field(default=default, static=static, converter=convert)
     return declared
 
 

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._numbers import Compensated, checks
 from jaxdpr.isotonic import isotonic_regression
 
 

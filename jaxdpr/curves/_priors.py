@@ -25,11 +25,10 @@ class SortedUniform(eqx.Module):
 
     low: float = checks.field(checks.finite)
     high: float = checks.field(checks.finite)
-    size: int = eqx.field(default=32, static=True)
+    size: int = checks.field(checks.integer, default=32, static=True)
 
     def __check_init__(self) -> None:
         checks.positive("high − low", self.high - self.low)
-        checks.integer("size", self.size)
 
     def sample(
         self, key: PRNGKeyArray, levels: int, increasing: bool

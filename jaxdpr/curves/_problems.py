@@ -138,11 +138,10 @@ class Fleet(_Curves):
     budget: int = eqx.field(static=True, converter=as_tuples)
     least: Any = eqx.field(default=None, static=True, converter=as_tuples)
     most: Any = eqx.field(default=None, static=True, converter=as_tuples)
-    increasing: bool = eqx.field(default=False, static=True)
+    increasing: bool = checks.field(checks.boolean, default=False, static=True)
     noise_sampler: Sampler | None = None
 
     def __check_init__(self) -> None:
-        checks.boolean("increasing", self.increasing)
         self._check(2, "regions × levels")
         if isinstance(self.truth, np.ndarray):
             rises = (self.truth[:, -1] - self.truth[:, 0]) * (1 if self.increasing else -1)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, DTypeLike
 
-from jaxdpr._numbers.arrays import real_array
+from jaxdpr._numbers import real_array
 
 LONGEST_ROW = 2**30  # positions are 32-bit
 

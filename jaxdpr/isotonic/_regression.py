@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, DTypeLike, Float
 
-from jaxdpr._numbers.arrays import working_dtype
-from jaxdpr._numbers.checks import is_traced
+from jaxdpr._numbers import checks, working_dtype
 from jaxdpr._xla.compiler import eagerly
 from jaxdpr._xla.devices import runs_on_one_cpu
 from jaxdpr.isotonic._eager import fit_on_all_cores
@@ -48,14 +47,14 @@ def isotonic_regression(
     if math.prod(shape) == 0:
         return jnp.zeros(shape, dtype)
 
-    if not is_traced((y, w)) and runs_on_one_cpu(y, w):
+    if not checks.is_traced((y, w)) and runs_on_one_cpu(y, w):
         with jax.enable_x64(), eagerly((y, w)):
             return fit_on_all_cores(np.asarray(y), np.asarray(w), increasing, dtype, shape)
     fit = _broadcast_and_fit(y, w, increasing, dtype, shape)
     # An invalid series fits as NaN, so the checks, which copy to the host, run only after a NaN.
-    if not is_traced(w) and (is_traced(fit) or jnp.isnan(fit).any()):
+    if not checks.is_traced(w) and (checks.is_traced(fit) or jnp.isnan(fit).any()):
         check_weights(np.asarray(w), dtype)
-        if not is_traced(y):
+        if not checks.is_traced(y):
             check_values(np.asarray(y), np.asarray(w), dtype)
     return fit
 

@@ -9,8 +9,7 @@ from jaxtyping import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._numbers import Compensated, checks
 from jaxdpr._protocol import Snapshot
 from jaxdpr.curves import Candidates, CurveState, Pool
 from jaxdpr.plot._canvas import axes, finish, plain

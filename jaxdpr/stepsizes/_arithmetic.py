@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._numbers import Compensated
 
 Values = Float[Array, "..."]
 Tree = TypeVar("Tree")

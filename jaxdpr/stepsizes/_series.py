@@ -9,9 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.arrays import float_array
-from jaxdpr._numbers.precision import in_own_precision
+from jaxdpr._numbers import checks, float_array, in_own_precision
 from jaxdpr._xla.cores import CORES, share_out, share_size
 from jaxdpr._xla.kernels import fused_scan
 from jaxdpr.stepsizes._arithmetic import Values, cast

@@ -10,9 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.compensated import Compensated
-from jaxdpr._numbers.precision import in_own_precision
+from jaxdpr._numbers import Compensated, checks, in_own_precision
 from jaxdpr.stepsizes._rules.bakf import OracleBAKF, next_variance
 from jaxdpr.stepsizes._rules.schedules import GivenSequence
 from jaxdpr.stepsizes._series import smooth

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.precision import warn_if_unresolved
+from jaxdpr._numbers import checks, warn_if_unresolved
 from jaxdpr._protocol import Problem
 from jaxdpr._xla.random_bits import standard_normal
 from jaxdpr.stepsizes._arithmetic import Values

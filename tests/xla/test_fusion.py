@@ -54,3 +54,16 @@ def test_an_unfused_product_is_rounded_before_the_sum():
 @pytest.mark.parametrize("x", [0.0, 2.0])
 def test_the_derivative_is_that_of_the_identity(identity, x):
     assert jax.grad(lambda x: identity(3 * x))(jnp.float32(x)) == 3
+
+
+def test_no_result_depends_on_once(python):
+    """As on a GPU, where it does nothing. The quadrature is at its most delicate at a tiny σ."""
+    script = """if True:
+        from jaxdpr._xla import fusion
+        fusion._through_reduction = list
+        from tests.curves.policies import test_knowledge_gradient as values
+        from tests.design.intervals import test_intervals as intervals
+        values.test_values_match_enumeration_at_any_noise(1e-9)
+        intervals.test_the_interval_of_a_fixed_design_matches_a_search((1.9, 2.1), 30.0)
+    """
+    assert python("-c", script).wait() == 0

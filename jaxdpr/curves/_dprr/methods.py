@@ -40,10 +40,9 @@ class DP(CurveMethod):
     """
 
     prior: priors.Prior = eqx.field(converter=checks.real)
-    num_candidates: int = eqx.field(default=10, static=True)
+    num_candidates: int = checks.field(checks.integer, default=10, static=True)
 
     def __check_init__(self) -> None:
-        checks.integer("num_candidates", self.num_candidates)
         if (size := priors.size_of(self.prior)) < self.num_candidates:
             raise ValueError(
                 f"prior has {size} curves, fewer than num_candidates={self.num_candidates}"
@@ -96,7 +95,7 @@ class DPR(DP):
         weighted_distance: Weigh each level by its count in the distance that picks the shortlist.
     """
 
-    shortlist: int = eqx.field(default=20, static=True)
+    shortlist: int = checks.field(checks.integer, least=2, default=20, static=True)
     resample_floor: float = checks.field(checks.within, 0, 1, "[)", default=0.01)
     resample_every: int | None = eqx.field(default=1, static=True, kw_only=True)
     resample_share: float | None = eqx.field(default=None, converter=checks.real, kw_only=True)
@@ -104,7 +103,6 @@ class DPR(DP):
     weighted_distance: bool = eqx.field(default=False, static=True, kw_only=True)
 
     def __check_init__(self) -> None:
-        checks.integer("shortlist", self.shortlist, least=2)
         checks.integer("resample_limit", self.resample_limit)
         checks.boolean("weighted_distance", self.weighted_distance)
         if self.resample_every is not None:
@@ -194,13 +192,12 @@ class DPRR(DPR):
             than early ones.
     """
 
-    regenerate_every: int = eqx.field(default=10, static=True)
+    regenerate_every: int = checks.field(checks.integer, default=10, static=True)
     regenerate_threshold: float = checks.field(checks.non_negative, default=1.0)
     regenerate_decay: float = checks.field(checks.within, 0, 1, "(]", default=0.99)
     pool_capacity: int | None = eqx.field(default=None, static=True)
 
     def __check_init__(self) -> None:
-        checks.integer("regenerate_every", self.regenerate_every)
         if self.pool_capacity is not None:
             least = max(priors.size_of(self.prior), self.num_candidates + 1)
             checks.integer("pool_capacity", self.pool_capacity, least=least)

@@ -7,7 +7,6 @@ policy is called KGDP (Chen et al. 2015).
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
@@ -70,12 +69,9 @@ class KnowledgeGradient(Purposeful):
             not.
     """
 
-    published: bool = eqx.field(default=False, static=True)
+    published: bool = checks.field(checks.boolean, default=False, static=True)
     exploration: float = checks.field(checks.within, 0, 1, default=0.5)
     lookahead: float = checks.field(checks.positive, default=1.0)
-
-    def __check_init__(self) -> None:
-        checks.boolean("published", self.published)
 
     def check(self, known: Known) -> None:
         informative(self.aim(known), known.shape)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._numbers import Compensated
 from jaxdpr._xla.reductions import sum_all
 
 

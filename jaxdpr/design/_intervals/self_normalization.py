@@ -8,10 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.arrays import float_array
-from jaxdpr._numbers.compensated import Compensated
-from jaxdpr._numbers.precision import in_own_precision
+from jaxdpr._numbers import Compensated, checks, float_array, in_own_precision
 from jaxdpr._xla.algebra import outer_square
 from jaxdpr._xla.kernels import fused_scan
 from jaxdpr.design._intervals.confidence_sets import Ellipsoid, Interval

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._numbers import Compensated
 
 LARGEST_CORRELATION = 0.99
 

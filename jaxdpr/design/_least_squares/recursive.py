@@ -9,8 +9,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._numbers import Compensated, checks
 from jaxdpr._xla.kernels import read
 from jaxdpr._xla.reductions import sum_all
 from jaxdpr.design import _validation as validation

@@ -14,9 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.arrays import float_array
-from jaxdpr._numbers.precision import in_own_precision
+from jaxdpr._numbers import checks, float_array, in_own_precision
 from jaxdpr._xla.compiler import jit_for_one_core
 from jaxdpr._xla.cores import share_out, share_size
 from jaxdpr._xla.kernels import fused_scan

@@ -7,9 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.arrays import float_array
-from jaxdpr._numbers.precision import in_own_precision
+from jaxdpr._numbers import checks, float_array, in_own_precision
 from jaxdpr._xla.kernels import fused_scan
 from jaxdpr.design import _validation as validation
 from jaxdpr.design._roots.methods import RootFinder

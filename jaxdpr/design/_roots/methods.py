@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._numbers import Compensated, checks
 from jaxdpr._protocol import Method
 from jaxdpr._xla.algebra import times
 from jaxdpr.design import _validation as validation

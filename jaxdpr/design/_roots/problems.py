@@ -11,9 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.compensated import Compensated
-from jaxdpr._numbers.precision import warn_if_unresolved
+from jaxdpr._numbers import Compensated, checks, warn_if_unresolved
 from jaxdpr._xla.algebra import times
 from jaxdpr._xla.reductions import sum_all
 from jaxdpr.design import _validation as validation

@@ -10,8 +10,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._numbers import Compensated, checks
 from jaxdpr.stepsizes._arithmetic import MeanSquare, Values, ratio
 from jaxdpr.stepsizes._rule import Known, Rule, Step
 from jaxdpr.stepsizes._rules.schedules import SampleMean
@@ -71,10 +70,7 @@ class BAKF(Rule):
             tracking one that does not.
     """
 
-    inner: Rule = SampleMean()
-
-    def __check_init__(self) -> None:
-        checks.instance("inner", self.inner, Rule)
+    inner: Rule = checks.field(checks.instance, Rule, default=SampleMean())
 
     def start(self, known: Known, zeros: Values) -> PlugInMemory:
         bias = Bias.start(self.inner, known, zeros)
@@ -112,10 +108,7 @@ class KnownSigmaBAKF(Rule):
     """
 
     sigma: float | None = checks.field(checks.non_negative, default=None)
-    inner: Rule = SampleMean()
-
-    def __check_init__(self) -> None:
-        checks.instance("inner", self.inner, Rule)
+    inner: Rule = checks.field(checks.instance, Rule, default=SampleMean())
 
     def start(self, known: Known, zeros: Values) -> KnownSigmaMemory:
         sigma = zeros + known.choose("sigma", self.sigma)

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._numbers import Compensated, checks
 from jaxdpr.stepsizes._arithmetic import Values, ratio
 from jaxdpr.stepsizes._rule import Known, Rule, Step
 from jaxdpr.stepsizes._rules.bakf import Bias
@@ -36,10 +35,7 @@ class Kalman(Rule):
 
     sigma: float | None = checks.field(checks.non_negative, default=None)
     process_sigma: float | None = checks.field(checks.non_negative, default=None)
-    inner: Rule = SampleMean()
-
-    def __check_init__(self) -> None:
-        checks.instance("inner", self.inner, Rule)
+    inner: Rule = checks.field(checks.instance, Rule, default=SampleMean())
 
     def start(self, known: Known, zeros: Values) -> KalmanMemory:
         bias = Bias.start(self.inner, known, zeros) if self.process_sigma is None else None

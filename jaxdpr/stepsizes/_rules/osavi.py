@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxdpr._numbers import checks
-from jaxdpr._numbers.compensated import Compensated
+from jaxdpr._numbers import Compensated, checks
 from jaxdpr.stepsizes._arithmetic import MeanSquare, Values, ratio
 from jaxdpr.stepsizes._rule import Known, Rule, Step
 from jaxdpr.stepsizes._rules.bakf import next_variance

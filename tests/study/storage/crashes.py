@@ -10,7 +10,6 @@ import signal
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from jaxdpr.study._execute import dispatch
@@ -29,8 +28,6 @@ def attempt(store, names, paths, fatal):
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(kill_in_turn)
-    jax.config.update("jax_compilation_cache_dir", str(store.parent / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     dispatch.tasks_ahead = lambda *_: 2
     run(method={name: METHODS[name] for name in names}, paths=paths, chunk_size=16, store=store)
 

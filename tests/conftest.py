@@ -9,6 +9,8 @@ import platformdirs
 import pytest
 from hypothesis import settings
 
+from jaxdpr._xla.compiler import PLAIN
+
 ROOT = Path(__file__).parent.parent
 
 # Most of a test's time is compiling. The workers, and the processes that tests start, share what
@@ -20,6 +22,12 @@ for option, value in {
 }.items():
     jax.config.update(option, value)
     os.environ[option.upper()] = str(value)
+
+if not PLAIN:  # XLA aborts on a flag that it does not know
+    # Every core has a worker, so compiling a program in parts only adds work. The code is the same.
+    os.environ["XLA_FLAGS"] = (
+        f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel_codegen_split_count=1"
+    )
 
 gc.set_threshold(50_000, 20, 100)  # JAX's caches hold millions of objects, which are slow to scan
 

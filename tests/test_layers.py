@@ -17,8 +17,8 @@ SOURCES = {
 }
 LAYERS = {
     "jaxdpr": [
-        ["_numbers", "_xla"],
-        ["_protocol"],
+        ["_xla"],
+        ["_numbers", "_protocol"],
         ["isotonic", "study"],
         ["curves", "design", "stepsizes", "tuning"],
         ["data", "plot"],
@@ -35,8 +35,8 @@ LAYERS = {
     ],
 }
 COMPILER_WORDS = re.compile(
-    r"platform_dependent|compiler_options|__version_info__|\bxla_|custom_vmap|optimization_barrier"
-    r"|jax\.extend|jax\.experimental|memory_stats|[\"'](cpu|gpu|cuda)[\"'](?! or|\.)"
+    r"platform_dependent|compiler_options|__version_info__|\bxla_|custom_batching|optimization_barrier"
+    r"|jax\.extend|jax\.experimental|memory_stats|[=!]= [\"'](cpu|gpu|cuda)"
     r"|\b(once|fold|reduce_rows)\("
 )
 

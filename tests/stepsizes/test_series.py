@@ -116,9 +116,9 @@ def test_new_hyperparameters_do_not_recompile(compilations):
     [
         ((3.0,), "must be a series"),
         (([1, np.inf],), r"observations\[1\] is infinite"),
-        ((["a"],), "must be real numbers"),
+        ((["a"],), "must hold real numbers"),
         ((pd.DataFrame({"y": [1, 2]}),), "pass one column"),
-        (([1j],), "must be real numbers"),
+        (([1j],), "must hold real numbers"),
         (([1, 2], np.nan), "initial must be finite"),
         (([[1, 2]], [1, 2]), r"one a series with shape \(1,\)"),
     ],

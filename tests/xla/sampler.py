@@ -5,8 +5,8 @@ import sys
 import numpy as np
 
 import jaxdpr as jd
+from tests.curves import test_study
 
-CURVE = jd.curves.NoisyCurve([45, 40, 35, 30, 25, 20, 15, 10, 5, 1], sigma=40.0)
 LINE = jd.design.LinearResponse(12.3, 20.21, 1000.0)
 
 
@@ -18,7 +18,7 @@ def results():
     y = np.random.default_rng(0).standard_normal((3000, 60))
     table = {"x": np.arange(60) % 6, "y": np.arange(60) % 6 + y[0]}
     return {
-        "DP-R&R": last(CURVE, jd.curves.DPRR(jd.curves.SortedUniform(0.0, 60.0)), "mse", 400),
+        "DP-R&R": test_study.study()["mse"].values[:64, :2],
         "BAKF": last(jd.stepsizes.NoisySignal(1.0), jd.stepsizes.BAKF(), "stepsize"),
         "Fieller": last(LINE, jd.design.IteratedLeastSquares((6.15, 24.6), (0, 100)), "width"),
         "short rows": jd.isotonic_regression(y.reshape(-1, 10)),

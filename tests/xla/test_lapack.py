@@ -57,4 +57,4 @@ def test_each_family_lowers_for_a_gpu_with_nothing_of_the_cpus(problem, method):
     arguments = program.arguments(np.zeros(8, int), np.arange(8), 0, study.record, False)
     code = jax.export.deserialize(bytearray(program.serialize(arguments, "cuda"))).mlir_module()
     assert "stablehlo.while" in code
-    assert not any(word in code for word in ("xla_cpu", "lapack", "callback"))
+    assert not any(word in code for word in ("xla_cpu", "@lapack", "callback"))

@@ -168,7 +168,7 @@ def test_it_maps_and_differentiates(float64):
         (([[1], [2]], [1, 2], [1, -1]), "weights must be non-negative"),
         (([[1], [2]], [1, 2], None, 0), r"forgetting must be in \(0, 1\]"),
         (([[1], [2]], np.ma.array([1, 999], mask=[0, 1])), "responses must be finite"),
-        (([[1], [2]], np.array([1j, 2])), "responses must be an array of real numbers"),
+        (([[1], [2]], np.array([1j, 2])), "responses must hold real numbers"),
         ((np.ones((0, 2)), []), "must not be empty"),
     ],
 )

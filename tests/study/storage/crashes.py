@@ -3,6 +3,7 @@
 Every attempt is a fork of this process, made before JAX starts, so the imports are paid for once.
 """
 
+import gc
 import itertools
 import os
 import shutil
@@ -11,7 +12,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import xarray as xr
+import zarr  # noqa: F401
 
+from jaxdpr.study import _run  # noqa: F401
 from jaxdpr.study._execute import dispatch
 from tests.study.toy import Mean, Shrunken, run
 
@@ -33,6 +37,8 @@ def attempt(store, names, paths, fatal):
 
 
 if __name__ == "__main__":
+    xr.Dataset({"value": ("path", [0.0])}, {"path": [0]}).load()  # which imports more
+    gc.disable()  # a collection would copy every page of a fork
     store, random, wrecks = Path(sys.argv[1]), np.random.default_rng(0), itertools.count()
     for names, paths, kills in STAGES:
         for fatal in sorted(random.choice(26, kills, replace=False)):

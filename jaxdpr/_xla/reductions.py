@@ -83,6 +83,11 @@ def count(mask: Mask) -> Int[Array, "..."]:
     return reduce_rows(lax.add, mask.astype(jnp.int32))
 
 
+def all_true(mask: Mask) -> Bool[Array, "..."]:
+    """`mask.all(0)`, which a fused loop can hold."""
+    return fold(jnp.logical_and, mask)
+
+
 def smaller(a: Array, b: Array) -> Array:
     """`minimum` in one instruction, where it spends three on NaN. A NaN in `b` is passed over."""
     return lax.select(b < a, b, a)

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxdpr._numbers import Compensated, checks
 from jaxdpr._xla.kernels import read
-from jaxdpr._xla.reductions import sum_all
+from jaxdpr._xla.reductions import all_true, sum_all
 from jaxdpr.design import _validation as validation
 
 ROUNDING_MARGIN = 4  # a new direction smaller than this many rounding errors is ignored
@@ -97,7 +97,7 @@ class LeastSquares(NamedTuple):
     @property
     def identified(self) -> Bool[Array, ""]:
         """Whether the observations so far determine every coefficient."""
-        return (self.pivots.value > 0).all(0)
+        return all_true(self.pivots.value > 0)
 
     @property
     def coefficients(self) -> Float[Array, " d"]:

@@ -1,9 +1,6 @@
 """Seconds that each command takes from a new process, compilation included.
 
-The cases `loop-smooth` and `loop-irregular` follow `suggest` on simulated fleets instead, and give
-its opportunity cost beside round robin's.
-
-Usage: python experiments/benchmarks/commands.py [CASE ...]. All cases take about ten minutes.
+Usage: python experiments/benchmarks/commands.py [CASE ...]. All cases take about two minutes.
 """
 
 import json
@@ -11,14 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.stats import sem
-
-from jaxdpr.data import Advisor
 
 MILLION = 1_000_000
 CURVES = "--x x --y y --group depot --decreasing"
@@ -70,64 +64,10 @@ def seconds(case: str, folder: Path) -> float:
     return time.perf_counter() - began
 
 
-DEPOTS, LEVELS, BUDGET, SIGMA = 5, 12, 30, 20.0
-TRUTHS: dict[str, Callable[[np.random.Generator], np.ndarray]] = {
-    "loop-smooth": lambda rng: (
-        20 + 170 * np.exp(-np.arange(LEVELS) / rng.uniform(1.5, 9, (DEPOTS, 1)))
-    ),
-    "loop-irregular": lambda rng: np.sort(rng.uniform(20, 190, (DEPOTS, LEVELS)))[:, ::-1],
-}
-
-
-def opportunity_cost(truth: np.ndarray, advisor: Advisor, batch: int) -> float:
-    chosen = advisor.ask(batch).allocation.items()
-    units = sum(np.ix_(*[np.arange(1, LEVELS + 1)] * DEPOTS))
-    least = sum(np.ix_(*truth))[units == BUDGET].min()
-    return sum(truth[int(depot), int(x) - 1] for depot, x in chosen) - least
-
-
-def closed_loop(case: str, fleets: int, measurements: int, batch: int) -> dict[str, np.ndarray]:
-    """Each fleet's opportunity cost after `measurements`, of which the first are one sweep.
-
-    Both arms draw the same noise at each place, and deploy what `suggest` says, so they differ
-    only in where they measure.
-    """
-
-    def told(advisor: Advisor, places: Iterable[int], draws: list[Iterator[float]]) -> Advisor:
-        depot, level = np.divmod(list(places), LEVELS)
-        y = [next(draws[place]) for place in depot * LEVELS + level]
-        return advisor.tell(level + 1, y, group=depot)
-
-    empty = Advisor(x="x", y="y", group="depot", decreasing=True, budget=BUDGET)
-    costs = []
-    for rng in map(np.random.default_rng, range(fleets)):
-        truth = TRUTHS[case](rng)
-        results = rng.normal(truth.reshape(-1, 1), SIGMA, (truth.size, measurements))
-        in_turn = told(empty, np.arange(measurements) % truth.size, list(map(iter, results)))
-        draws = list(map(iter, results))
-        advised = told(empty, range(truth.size), draws)
-        for done in range(truth.size, measurements, batch):
-            asked = advised.ask(batch).measure_next[: measurements - done]
-            advised = told(advised, (int(depot) * LEVELS + x - 1 for depot, x, _ in asked), draws)
-        costs.append([opportunity_cost(truth, arm, batch) for arm in (advised, in_turn)])
-    return dict(zip(["suggest", "round robin"], np.transpose(costs), strict=True))
-
-
-def compare_arms(case: str) -> dict[str, object]:
-    costs = closed_loop(case, fleets=400, measurements=200, batch=5)
-    costs["difference"] = costs["suggest"] - costs["round robin"]
-    return {
-        arm: {"mean": round(own.mean(), 2), "se": round(sem(own), 2)} for arm, own in costs.items()
-    }
-
-
 if __name__ == "__main__":
-    known = [*CASES, *TRUTHS]
-    if unknown := set(sys.argv[1:]) - set(known):
-        sys.exit(f"no such case: {', '.join(sorted(unknown))}; there are {', '.join(known)}")
+    if unknown := set(sys.argv[1:]) - set(CASES):
+        sys.exit(f"no such case: {', '.join(sorted(unknown))}; there are {', '.join(CASES)}")
     with tempfile.TemporaryDirectory() as folder:
-        for case in sys.argv[1:] or known:
-            if case in TRUTHS:
-                print(json.dumps({"case": case} | compare_arms(case)))
-            else:
-                print(json.dumps({"case": case, "seconds": round(seconds(case, Path(folder)), 2)}))
+        for case in sys.argv[1:] or CASES:
+            figures = {"case": case, "seconds": round(seconds(case, Path(folder)), 2)}
+            print(json.dumps(figures), flush=True)

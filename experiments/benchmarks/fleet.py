@@ -14,7 +14,7 @@ PRIOR = jd.curves.SortedUniform(0.0, 200.0, size=32)
 PUBLISHED = jd.curves.DPRR(
     PRIOR, regenerate_every=5, policy=jd.curves.KnowledgeGradient(published=True)
 )
-RECOMMENDED = jd.curves.recommended(PRIOR)
+RECOMMENDED = jd.curves.recommended()
 
 
 def study(

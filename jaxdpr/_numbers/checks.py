@@ -96,6 +96,13 @@ def within(name: str, value: Any, low: float, high: float, ends: str = "[]") -> 
     _require(name, value, 0, lambda x: above(x, low) & below(x, high), interval)
 
 
+def one_a_place(name: str, value: Any, shape: tuple[int, ...]) -> None:
+    """Require one value, or one a level, or an array of this whole shape."""
+    allowed = dict.fromkeys([(), shape[-1:], (*shape[:-1], 1)[: 2 * len(shape) - 2], shape])
+    if (given := np.shape(value)) not in allowed:
+        raise ValueError(f"{name} has shape {given}, and the curves {shape}")
+
+
 def integer(name: str, value: Any, least: int = 1, most: int = 2**31 - 2) -> None:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be an integer, got {value!r}")

@@ -9,7 +9,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxdpr._xla.batching import paths_last
 from jaxdpr._xla.fusion import once, unfused
-from jaxdpr._xla.reductions import total, weighted_mean
+from jaxdpr._xla.kernels import read
+from jaxdpr._xla.reductions import total
+from jaxdpr._xla.selection import slots
+
+BAND_JITTER = 1e-4  # keeps a regression on two nearly equal coordinates from amplifying rounding
 
 Vector = Float[Array, "n ..."]
 Matrix = Float[Array, "n n ..."]
@@ -47,18 +51,34 @@ def condition(
     kept = 1 / (1 + precision * jnp.maximum(row[index], 0))
     row, gain = once((row, row * (precision * kept)[None]))
     # The coordinate's own row is scaled: a difference would lose it when the precision is high.
-    own = (jnp.arange(len(row)) == index).reshape(-1, *(1,) * (row.ndim - 1))
+    own = (jnp.arange(len(row), dtype=jnp.result_type(index)) == index).reshape(
+        -1, *(1,) * (row.ndim - 1)
+    )
     scaled, reduced = covariance * kept[None, None], covariance - gain[:, None] * row[None]
     mean = mean + once(gain * (seen - mean[index])[None])
     return mean, jnp.where(own[:, None] | own[None], scaled, reduced)
 
 
-def mixture_moments(p: Array, means: Array, covariances: Array) -> tuple[Vector, Matrix]:
-    """The mean and covariance of a mixture, whose components lie along the first axis.
+def complete_band(variance: Vector, with_next: Vector, with_second: Vector) -> Matrix:
+    """The covariance matrix of most entropy that has these three diagonals (Dempster 1972).
 
-    m = Σ p_k m_k,   C = Σ p_k [C_k + (m_k − m)(m_k − m)ᵀ]
+    Under it, each coordinate depends on the later ones only through the next two.
     """
-    p = once(p)
-    mean = weighted_mean(p[:, None], means, near=means[0])
-    apart = once(means - mean[None])
-    return mean, total(p[:, None, None] * (covariances + apart[:, None] * apart[:, :, None]))
+    size, columns = len(variance), slots(variance)
+
+    def add_row(below: tuple[Vector, Vector], index: Array) -> tuple[tuple[Vector, Vector], Vector]:
+        own, one, two = (read(x, index) for x in (variance, with_next, with_second))
+        first, second = (read(variance, index + lag) * (1 + BAND_JITTER) for lag in (1, 2))
+        between = read(with_next, index + 1)
+        on_second = (two - one * (between / first)) / jnp.maximum(
+            second - between * (between / first), BAND_JITTER * second
+        )
+        on_first, on_second = once(((one - on_second * between) / first, on_second))
+        row = on_first[None] * below[0] + on_second[None] * below[1]
+        for lag, given in enumerate((own, one, two)):
+            row = jnp.where(columns == index + lag, given[None], row)
+        return (row, below[0]), row
+
+    zeros, rows = jnp.zeros_like(variance), jnp.arange(size, dtype=jnp.int32)
+    _, upper = lax.scan(add_row, (zeros, zeros), rows, reverse=True)
+    return jnp.where(slots(upper) <= columns[None], upper, upper.swapaxes(0, 1))

@@ -38,6 +38,14 @@ def fold(combine: Callable[[Any, Any], Any], rows: Any, initial: Any = None) -> 
     return lax.scan(lambda x, row: (combine(x, row), None), initial, rows, unroll=STRETCH)[0]
 
 
+def accumulate(combine: Callable[[Any, Any], Any], rows: Any, initial: Any) -> Any:
+    """`fold`, for a `combine` that is much larger than a sum."""
+    length = len(jax.tree.leaves(rows)[0])
+    if length <= MOST_SLABS:
+        return fold(combine, rows, initial)
+    return lax.scan(lambda x, row: (once(combine(x, row)), None), initial, rows, unroll=4)[0]
+
+
 def _row(arrays: Any, index: int) -> Any:
     return jax.tree.map(lambda x: lax.index_in_dim(x, index, keepdims=False), arrays)
 
@@ -63,6 +71,11 @@ def reduce_rows(
 def total(terms: Terms, initial: Array | None = None) -> Array:
     """The sum along the first axis."""
     return fold(lax.add, terms, initial)
+
+
+def add_up(terms: Terms) -> Array:
+    """The sum along a first axis of any length, a million included."""
+    return reduce_rows(lax.add, terms)
 
 
 def sum_all(terms: Float[Array, "..."]) -> Float[Array, ""]:

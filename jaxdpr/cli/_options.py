@@ -168,7 +168,7 @@ def _add_suggest(commands: Any) -> None:
         _add_for_groups(command, "--least", "the least x to measure or deploy")
         _add_for_groups(command, "--most", "the most x to measure or deploy")
         ends = {"metavar": ("LOW", "HIGH"), "type": number, "nargs": 2}
-        add("--y-range", help="the range that a curve is expected to span (from the data)", **ends)
+        add("--y-range", help="a hint at the range that a curve spans, while data are few", **ends)
         add = command.add_argument_group(
             "goal",
             "A falling y is a cost to minimise, and a rising y a benefit to maximise.\n"

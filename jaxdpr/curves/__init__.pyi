@@ -1,11 +1,16 @@
-from ._bayes.method import Smooth as Smooth, recommended as recommended
-from ._bayes.mixture import (
+from ._batches import InBatches as InBatches
+from ._bayes.method import (
+    Smooth as Smooth,
+    recommended as recommended,
+    smooth_posterior as smooth_posterior,
+)
+from ._bayes.monotone import (
     monotone_estimate as monotone_estimate,
     monotone_interval as monotone_interval,
-    smooth_posterior as smooth_posterior,
 )
 from ._belief import Belief as Belief
 from ._decisions.objectives import (
+    Among as Among,
     Decision as Decision,
     Entropy as Entropy,
     FleetCost as FleetCost,
@@ -30,6 +35,8 @@ from ._methods import (
     Isotonic as Isotonic,
     RawMeans as RawMeans,
 )
+from ._noise.model import Noise as Noise
+from ._noise.outcomes import Binomial as Binomial, Poisson as Poisson
 from ._policies.heuristics import (
     ConfidenceBound as ConfidenceBound,
     EpsilonGreedy as EpsilonGreedy,

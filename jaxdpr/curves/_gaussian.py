@@ -7,21 +7,20 @@ import math
 from typing import Self
 
 import jax.numpy as jnp
-from jax import lax
-from jax.scipy.special import erfc
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from jaxdpr._numbers.normal import mean_excess
 from jaxdpr._xla.algebra import cholesky_times, condition
 from jaxdpr._xla.batching import paths_last
 from jaxdpr._xla.fusion import computed_once
 from jaxdpr._xla.random_bits import standard_normal
-from jaxdpr._xla.reductions import greater, smaller, total
+from jaxdpr._xla.reductions import accumulate, greater, least, smaller, total
 from jaxdpr._xla.selection import slots
 from jaxdpr.curves._decisions.objectives import Curves, Decision
 from jaxdpr.curves._posterior import Posterior
 
 JITTER = 1e-4  # added to correlations, so that rounding leaves them positive definite
-FAR = 20.0  # standard deviations at which the normal density has vanished
+FAR = 1e15  # standard deviations that stand for infinity, and can still be squared
 
 
 class Gaussian(Posterior):
@@ -55,11 +54,6 @@ class Gaussian(Posterior):
         return self.mean + std * noise.T
 
     def awaiting(self, place: ArrayLike, sigma: ArrayLike) -> Self:
-        """The posterior while a measurement of `place` is pending, for choosing a batch.
-
-        The covariance shrinks as it will once the result is in, and the mean stays. Level m of
-        region r is place r · levels + m.
-        """
         levels = self.mean.shape[-1]
         region, level = jnp.divmod(place, levels)
         covariance = self.covariance.reshape(-1, levels, levels)
@@ -70,49 +64,61 @@ class Gaussian(Posterior):
         covariance = covariance.at[region].set(narrowed).reshape(self.covariance.shape)
         return type(self)(self.mean, covariance)
 
-    def _decision_values(self, decision: Decision, sigma: ArrayLike, increasing: bool) -> Curves:
+    def _log_decision_values(
+        self, decision: Decision, sigma: ArrayLike, increasing: bool, among: Array | None = None
+    ) -> Curves:
         # Measuring level m moves the mean by Z times row m of the covariance over the sd of y.
         moves = self.covariance / jnp.sqrt(self.variance + sigma**2)[..., None]
         excess, savings = self._against_best(decision, jnp.moveaxis(moves, -2, 0), increasing)
-        return _expected_rise(jnp.moveaxis(-excess, -1, 0)[..., None], jnp.swapaxes(savings, 0, -1))
+        return _log_rise(jnp.moveaxis(-excess, -1, 0)[..., None], jnp.swapaxes(savings, 0, -1))
+
+    def _decision_values(self, decision: Decision, sigma: ArrayLike, increasing: bool) -> Curves:
+        return jnp.exp(self._log_decision_values(decision, sigma, increasing))
 
     def _information(self, sigma: ArrayLike) -> Curves:
         return 0.5 * jnp.log1p(self.variance / sigma**2)
 
 
 @paths_last
-def _expected_rise(
+def _log_rise(
     heights: Float[Array, "line ..."], slopes: Float[Array, "line ..."]
 ) -> Float[Array, "..."]:
-    """E max_x (heights_x + slopes_x Z) − max_x heights_x, for a standard normal Z.
+    """log(E max_x (heights_x + slopes_x Z) − max_x heights_x), for a standard normal Z.
 
-    Each kink c of the upper envelope adds its change of slope times E(Z − |c|)⁺.
+    Each kink c of the upper envelope adds its change of slope times E(Z − |c|)⁺. The terms are
+    summed relative to the normal density at the nearest kink, which may be too small for a float.
     """
-    lines = slots(slopes)
+    start, stop = _spans(heights, slopes)
+    on_top = (start < stop) & (slopes != 0)
+    nearest = least(smaller(jnp.abs(start), jnp.abs(stop)), on_top)
+    rise = total(_rise_on_span(jnp.where(on_top, slopes, 0), start, stop, nearest[None]))
+    return jnp.where(rise > 0, jnp.log(rise / math.sqrt(2 * math.pi)) - nearest**2 / 2, -jnp.inf)
+
+
+@computed_once
+def _spans(heights: Array, slopes: Array) -> tuple[Array, Array]:
+    """For each line, the Z at which it starts and stops being the highest."""
+    lines = slots(heights)
 
     def narrow(span: tuple[Array, Array], rival: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         """Keep the part of each line's span in which it lies above the rival."""
         height, slope, line = (x[None] for x in rival)
         lead, steeper = heights - height, slopes - slope
-        crossing = -lead / steeper
         hidden = (steeper == 0) & ((lead < 0) | ((lead == 0) & (line < lines)))
-        start = jnp.where(steeper > 0, crossing, jnp.where(hidden, FAR, -FAR))
-        return greater(span[0], start), smaller(span[1], jnp.where(steeper < 0, crossing, FAR))
+        start = jnp.where(steeper > 0, -lead / steeper, jnp.where(hidden, FAR, -FAR))
+        stop = jnp.where(steeper < 0, lead / jnp.abs(steeper), FAR)
+        return greater(span[0], start), smaller(span[1], stop)
 
     everywhere = jnp.full_like(slopes, -FAR), jnp.full_like(slopes, FAR)
-    (start, stop), _ = lax.scan(
-        lambda span, rival: (narrow(span, rival), None), everywhere, (heights, slopes, lines)
-    )
-    return jnp.maximum(total(_rise_on_span(slopes, start, stop)), 0)
+    return accumulate(narrow, (heights, slopes, lines), everywhere)
 
 
 @computed_once
-def _rise_on_span(slopes: Array, start: Array, stop: Array) -> Array:
-    """What each line adds to the rise, if it is the highest for Z between `start` and `stop`."""
-    return jnp.where(start < stop, slopes * (_normal_excess(start) - _normal_excess(stop)), 0)
+def _rise_on_span(slopes: Array, start: Array, stop: Array, nearest: Array) -> Array:
+    """What each line adds to the rise, over φ(nearest), if it is the highest on its span."""
 
+    def beyond(z: Array) -> Array:
+        excess = mean_excess(z)
+        return jnp.exp((nearest - z) * (nearest + z) / 2) * excess / (z + excess)
 
-def _normal_excess(z: Array) -> Array:
-    """E(Z − |z|)⁺ = φ(z) − |z| Φ(−|z|)."""
-    z = jnp.abs(z)
-    return jnp.exp(-0.5 * z * z) / math.sqrt(2 * math.pi) - 0.5 * z * erfc(z / math.sqrt(2))
+    return jnp.where(slopes != 0, slopes * (beyond(jnp.abs(start)) - beyond(jnp.abs(stop))), 0)

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,15 +10,21 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method
-from jaxdpr._xla.reductions import total
+from jaxdpr._xla.reductions import sum_all, sum_of_squares
 from jaxdpr.curves._belief import Belief
+from jaxdpr.curves._decisions.objectives import Curves, at_levels
 from jaxdpr.curves._gaussian import Gaussian
 from jaxdpr.curves._known import Known
+from jaxdpr.curves._noise.current import current_noise
+from jaxdpr.curves._noise.model import NORMAL_95, Noise
+from jaxdpr.curves._noise.outcomes import Outcome
+from jaxdpr.curves._noise.windows import window_interval
 from jaxdpr.curves._policies.policy import Knowledge, Policy, RoundRobin
 from jaxdpr.curves._posterior import Posterior
 from jaxdpr.curves._regions import in_each_region, in_measured_region, start_each_region
 
 UNMEASURED_WEIGHT = 1e-6  # gives an unmeasured level a standard error of 1,000σ
+OPTIMISM = 0.5  # in standard errors: the bias at a level that was chosen for looking best
 
 
 class CurveState(eqx.Module):
@@ -43,41 +49,86 @@ class CurveMethod(Method):
 
     Attributes:
         policy: Chooses the place of each measurement.
-        sigma: The noise that the method assumes; by default, the problem's.
+        sigma: The noise to assume: one number, one a place, or "estimate". By default it is the
+            problem's, and is estimated if the problem has no single σ and no `outcome`.
+        outcome: `Binomial` or `Poisson`, to assume in place of the problem's noise.
     """
 
     policy: Policy = eqx.field(default=RoundRobin(), kw_only=True)
-    sigma: float | None = eqx.field(default=None, converter=checks.real, kw_only=True)
+    sigma: Any = eqx.field(default=None, converter=checks.real, kw_only=True)
+    outcome: Outcome | None = eqx.field(default=None, kw_only=True)
+
+    assumes_monotone: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         checks.instance("policy", self.policy, Policy)
-        if self.sigma is not None:
-            checks.positive("sigma", self.sigma)
+        if isinstance(self.sigma, str):
+            if self.sigma != "estimate":
+                raise ValueError(f"sigma must be a number or 'estimate', got {self.sigma!r}")
+        elif self.sigma is not None:
+            checks.positive("sigma", self.sigma, ndim=None)
+        if self.outcome is not None:
+            checks.instance("outcome", self.outcome, Outcome)
+            if self.sigma is not None:
+                raise ValueError("give sigma or outcome, not both: an outcome sets its own noise")
 
     def check(self, known: Known) -> None:
         if not isinstance(known, Known):
             raise TypeError(f"problem must be a curve problem for the method {type(self).__name__}")
+        checks.one_a_place("sigma", self.sigma, known.shape)
         self.policy.check(self.assume(known))
 
     def assume(self, known: Known) -> Known:
         """`known`, with the method's own settings in place of the problem's where it has any."""
-        return known if self.sigma is None else dataclasses.replace(known, sigma=self.sigma)
+        if self.sigma is None and self.outcome is None:
+            return known
+        sigma = None if isinstance(self.sigma, str) else self.sigma
+        return dataclasses.replace(known, sigma=sigma, outcome=self.outcome)
 
     @start_each_region
     def init(self, key: PRNGKeyArray, known: Known) -> CurveState:
         known = self.assume(known)
-        sigma = jnp.asarray(known.sigma, float)
-        return CurveState(dataclasses.replace(known, sigma=sigma), Belief.empty(known.levels))
+        if known.sigma is not None:
+            known = dataclasses.replace(known, sigma=jnp.asarray(known.sigma, float))
+        return CurveState(known, Belief.empty(known.levels, scatter=known.likelihood is None))
+
+    def knowledge(self, state: CurveState) -> Knowledge:
+        """What the policy sees. Its σ is that of the next measurement, at the estimated mean."""
+        known, belief = state.known, state.belief
+        if known.learns_noise:
+            noise = self.noise(state)
+            known = dataclasses.replace(known, sigma=noise.sigma, noise=noise)
+        state = dataclasses.replace(state, known=known)
+        estimate, sigma = self.estimate(state), known.sigma
+        if known.noise is not None:
+            sigma = known.noise.moved_to(jnp.nan_to_num(estimate), belief.weight).sigma
+        if jnp.ndim(sigma) or belief.total_weight is not None:
+            sigma = jnp.broadcast_to(sigma, known.shape) / jnp.sqrt(belief.usual_weight)
+        known = dataclasses.replace(known, sigma=sigma)
+        return Knowledge(known, belief, estimate, lambda: self.posterior(state))
 
     def ask(self, key: PRNGKeyArray, state: CurveState, n: Int[Array, ""]) -> Int[Array, ""]:
-        knowledge = state.known, state.belief, self.estimate(state), lambda: self.posterior(state)
-        return self.policy.choose(key, Knowledge(*knowledge), n)
+        return self.policy.choose(key, self.knowledge(state), n)
 
-    @in_measured_region
     def tell(
         self, key: PRNGKeyArray, state: CurveState, action: Array, y: Array, n: Int[Array, ""]
     ) -> CurveState:
-        return dataclasses.replace(state, belief=state.belief.update(action, y))
+        return self.digest(self._record(key, state, action, y, n))
+
+    @in_measured_region
+    def _record(
+        self, key: Array, state: CurveState, level: Array, y: Array, n: Array
+    ) -> CurveState:
+        return dataclasses.replace(state, belief=state.belief.update(level, y))
+
+    def digest(self, state: CurveState) -> CurveState:
+        """The state, with whatever the method derives from its belief brought up to date."""
+        return state
+
+    @property
+    def needs_only_belief(self) -> bool:
+        """Whether the state follows from the belief alone, whatever the order of measuring."""
+        return type(self).tell is CurveMethod.tell
 
     @abc.abstractmethod
     def estimate(self, state: CurveState) -> Float[Array, " level"]: ...
@@ -88,11 +139,29 @@ class CurveMethod(Method):
         variance = state.known.sigma**2 / jnp.maximum(state.belief.weight, UNMEASURED_WEIGHT)
         return Gaussian(jnp.nan_to_num(self.estimate(state)), jnp.diag(variance))
 
+    def noise(self, state: CurveState) -> Noise:
+        """The noise that the method assumes, or has estimated, at each place."""
+        return current_noise(state.known, state.belief)
 
-def _overall_mean(belief: Belief) -> Float[Array, ""]:
-    terms = jnp.stack([belief.weight * belief.mean, belief.weight], -1)
-    weighted, count = total(terms.reshape(-1, 2))
-    return weighted / count
+    def interval(self, state: CurveState, level: float = 0.95) -> tuple[Curves, Curves]:
+        """Intervals (low, high), each of which holds the true mean at its place with this chance.
+
+        They come from the measurements and the direction of the curve, and not from any prior.
+        """
+        checks.within("level", level, 0, 1, "()")
+        belief, noise, increasing = state.belief, self.noise(state), state.known.increasing
+        settings = {"increasing": increasing, "pooling": self.assumes_monotone}
+        low, high = window_interval(belief, noise, level, **settings)
+        if not self.assumes_monotone:
+            return low, high
+        fit = belief.fit(increasing)  # data that are far from monotone would cross the bounds
+        return jnp.fmin(low, fit), jnp.fmax(high, fit)
+
+    def total_error(self, state: CurveState, levels: Int[Array, "*region"]) -> Float[Array, ""]:
+        """The standard error of the sum of the estimates at one level of each region."""
+        estimate, (low, high) = self.estimate(state), self.interval(state)
+        margin = at_levels(jnp.maximum(high - estimate, estimate - low), levels)
+        return jnp.sqrt(sum_of_squares(margin) + (OPTIMISM * sum_all(margin)) ** 2) / NORMAL_95
 
 
 class _FromMeans(CurveMethod):
@@ -105,7 +174,7 @@ class _FromMeans(CurveMethod):
         curves, belief = self._curve(state), state.belief
         if state.known.regions is None:
             return curves
-        return jnp.where(belief.count.any(-1, keepdims=True), curves, _overall_mean(belief))
+        return jnp.where(belief.count.any(-1, keepdims=True), curves, belief.overall_mean)
 
 
 class Isotonic(_FromMeans):
@@ -124,9 +193,11 @@ class RawMeans(_FromMeans):
     """The method that estimates each level by its own mean, ignoring monotonicity.
 
     A level that has not been measured gets the mean of all measurements of its curve or, if there
-    are none, of its fleet.
+    are none, of its fleet. Its intervals do not assume monotonicity either.
     """
+
+    assumes_monotone: ClassVar[bool] = False
 
     @in_each_region
     def _curve(self, state: CurveState) -> Float[Array, " level"]:
-        return jnp.where(state.belief.count > 0, state.belief.mean, _overall_mean(state.belief))
+        return jnp.where(state.belief.count > 0, state.belief.mean, state.belief.overall_mean)

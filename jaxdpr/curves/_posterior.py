@@ -4,11 +4,11 @@ The arrays of a fleet have the region as their first axis; those of one curve la
 """
 
 import abc
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from jaxdpr.curves._decisions.objectives import Curves, Decision, Objective, at_levels
 
@@ -33,9 +33,35 @@ class Posterior(eqx.Module):
             return self._decision_values(objective, sigma, increasing)
         return self._information(sigma)
 
-    def leading_values(self, objective: Objective, sigma: ArrayLike, increasing: bool) -> Curves:
-        """Like `values`, but a place that cannot have the largest value may be given zero."""
-        return self.values(objective, sigma, increasing)
+    def log_values(
+        self,
+        objective: Objective,
+        sigma: ArrayLike,
+        increasing: bool,
+        among: Bool[Array, "*region level"],
+    ) -> Curves:
+        """log ν, for finding the best place `among` these even where ν is too small for a float.
+
+        A place that cannot be the best may be given −∞.
+        """
+        if isinstance(objective, Decision):
+            logs = self._log_decision_values(objective, sigma, increasing, among)
+        else:
+            logs = jnp.log(self._information(sigma))
+        return jnp.where(among, logs, -jnp.inf)
+
+    @abc.abstractmethod
+    def awaiting(self, place: ArrayLike, sigma: ArrayLike) -> Self:
+        """The posterior while a measurement of `place` is pending, for choosing a batch.
+
+        It is what a result equal to the posterior mean would leave. Level m of region r is place
+        r · levels + m.
+        """
+
+    @abc.abstractmethod
+    def _log_decision_values(
+        self, decision: Decision, sigma: ArrayLike, increasing: bool, among: Array
+    ) -> Curves: ...
 
     @abc.abstractmethod
     def _decision_values(

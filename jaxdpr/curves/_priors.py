@@ -68,9 +68,15 @@ def size_of(prior: Prior) -> int:
 def check_against(prior: Prior, known: Known) -> None:
     """Refuse curves of the wrong length or direction. A sampler is judged by one trial draw."""
     if isinstance(prior, SortedUniform):
+        if known.outcome is not None:
+            known.outcome.check(
+                lambda end: f"prior.{('low', 'high')[end[0]]}", [prior.low, prior.high]
+            )
         return
     curves = np.asarray(prior(jax.random.key(0)) if callable(prior) else prior, float)
     checks.finite("prior", curves, ndim=2)
+    if known.outcome is not None:
+        known.outcome.check("prior", curves)
     if curves.shape[1] != known.levels:
         raise ValueError(f"prior has {curves.shape[1]} levels, and the problem {known.levels}")
     rises = np.diff(curves) if known.increasing else -np.diff(curves)

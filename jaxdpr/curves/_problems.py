@@ -1,13 +1,13 @@
 """A curve, or the curves of a fleet, to be learnt from noisy measurements."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Problem
@@ -15,6 +15,7 @@ from jaxdpr._xla.random_bits import ordinary_key
 from jaxdpr._xla.reductions import sum_of_squares
 from jaxdpr.curves._decisions.objectives import Decision, FleetCost, Objective, as_tuples
 from jaxdpr.curves._known import Known
+from jaxdpr.curves._noise.outcomes import Outcome, Recorded, measure, step_keys
 
 Truth = Float[ArrayLike, "*region level"] | Callable[[PRNGKeyArray], Float[Array, "*region level"]]
 Sampler = Callable[[PRNGKeyArray, tuple[int, ...]], Array]
@@ -24,7 +25,15 @@ class _Curves(Problem):
     """The base class of `NoisyCurve` and `Fleet`."""
 
     truth: Truth = eqx.field(converter=checks.real)
-    sigma: float = eqx.field(converter=checks.real)
+    sigma: Any = eqx.field(default=None, converter=checks.real)
+    outcome: Outcome | None = eqx.field(default=None, kw_only=True)
+    positions: Float[ArrayLike, "*region level"] | None = eqx.field(
+        default=None, converter=checks.real, kw_only=True
+    )
+    measurable: Bool[ArrayLike, "*region level"] | None = eqx.field(
+        default=None, converter=lambda x: x if x is None else np.asarray(x), kw_only=True
+    )
+    recorded: Recorded | None = eqx.field(default=None, kw_only=True)
 
     if TYPE_CHECKING:  # stored or computed; mypy would take an `AbstractVar` for a field
 
@@ -40,12 +49,37 @@ class _Curves(Problem):
             checks.finite("truth", self.truth, ndim=ndim)
         elif len(shape := self.shape) != ndim:
             raise ValueError(f"truth must return {form}, got shape {shape}")
-        checks.positive("sigma", self.sigma)
-        if self.noise_sampler is not None:
-            checks.instance("noise_sampler", self.noise_sampler, Callable)  # type: ignore[arg-type]
+        self._check_noise()
+        _check_layout(self.positions, self.measurable, self.shape)
         if self.objective is not None:
             checks.instance("objective", self.objective, Objective)
             self.objective.check(self.shape)
+
+    def _check_noise(self) -> None:
+        if self.noise_sampler is not None:
+            checks.instance("noise_sampler", self.noise_sampler, Callable)  # type: ignore[arg-type]
+        if self.outcome is None and self.recorded is None:
+            if self.sigma is None:
+                raise TypeError(
+                    "give sigma, the scale of the noise, or outcome=Binomial() or Poisson()"
+                )
+            checks.positive("sigma", self.sigma, ndim=None)
+            checks.one_a_place("sigma", self.sigma, self.shape)
+        elif self.sigma is not None or self.noise_sampler is not None:
+            raise ValueError(
+                "an outcome or recorded runs set the noise: give no sigma or noise_sampler"
+            )
+        if self.outcome is not None:
+            checks.instance("outcome", self.outcome, Outcome)
+            if self.recorded is not None:
+                self.outcome.check("runs", self.recorded.runs, measured=True)
+            self.outcome.check(
+                "truth", self.truth(jax.random.key(0)) if callable(self.truth) else self.truth
+            )
+        if self.recorded is not None and not checks.is_traced((self.truth, self.recorded)):
+            means = np.mean(self.recorded.runs, -1)
+            if np.shape(self.truth) != means.shape or not np.allclose(self.truth, means, atol=0):  # type: ignore[arg-type]
+                raise ValueError("the truth of recorded runs is their mean, and cannot be changed")
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,14 +89,24 @@ class _Curves(Problem):
 
     def known(self, steps: int) -> Known:
         regions, levels = self.shape[0] if len(self.shape) == 2 else None, self.shape[-1]
-        if not callable(self.truth) and not checks.is_traced(self):
-            _check_resolution(np.asarray(self.truth), self.sigma, steps)
-        return Known(levels, self.direction, self.sigma, steps, regions, self.objective)
+        if not callable(self.truth) and self.sigma is not None and not checks.is_traced(self):
+            _check_resolution(np.asarray(self.truth), np.min(self.sigma), steps)
+        sigma = None if np.ndim(self.sigma) else self.sigma
+        told = self.objective, self.outcome, self._positions, self.measurable
+        return Known(levels, self.direction, sigma, steps, regions, *told)
+
+    @property
+    def _positions(self) -> Any:
+        return self.positions
 
     def init(self, key: PRNGKeyArray) -> Float[Array, "*region level"]:
         return jnp.asarray(self.truth(key) if callable(self.truth) else self.truth, float)
 
-    def noise(self, key: PRNGKeyArray, steps: int) -> Float[Array, " step"]:
+    def noise(self, key: PRNGKeyArray, steps: int) -> Array:
+        if self.recorded is not None:
+            return self.recorded.picks(key, steps)
+        if self.outcome is not None:
+            return step_keys(key, steps)
         if self.noise_sampler is None:
             return super().noise(key, steps)
         noise = jnp.asarray(self.noise_sampler(ordinary_key(key), (steps,)), float)
@@ -75,9 +119,18 @@ class _Curves(Problem):
     def observe(
         self, world: Array, action: Int[Array, ""], noise: Array, n: Array
     ) -> tuple[Array, Array]:
-        # A level that does not exist gives NaN, which is reported, and never another level's value.
-        value = world.ravel().at[action].get(mode="fill", wrap_negative_indices=False)
-        return world, value + self.sigma * noise
+        def here(values: Any) -> Array:
+            """A level that does not exist gives NaN, which is reported, and no other's value."""
+            flat = jnp.broadcast_to(values, world.shape).ravel()
+            return flat.at[action].get(mode="fill", wrap_negative_indices=False)
+
+        if self.recorded is not None:
+            return world, self.recorded.measure(action, noise)
+        if self.outcome is not None:
+            return world, measure(self.outcome, noise, here(world))
+        return world, here(world) + (
+            here(self.sigma) if jnp.ndim(self.sigma) else self.sigma
+        ) * noise
 
     def metrics(self, world: Array, estimate: Array) -> dict[str, Array]:
         if estimate.shape != world.shape:
@@ -97,10 +150,13 @@ class NoisyCurve(_Curves):
 
     Attributes:
         truth: The curve μ, or a function from a key to one, which is drawn per path.
-        sigma: The scale σ of the noise.
+        sigma: The scale σ of the noise. If it has an entry for each level, methods are not told.
         increasing: The direction that methods are told. By default, that of a monotone truth.
         noise_sampler: A function `(key, shape)` that draws ε; standard normal by default.
         objective: What policies measure for. A `Price` or `Target` adds "opportunity_cost".
+        outcome: `Binomial(trials)` or `Poisson()`, in place of `sigma`.
+        positions: Where the levels lie, such as the doses; evenly spaced by default.
+        measurable: Whether each level may be measured; all may by default.
     """
 
     increasing: bool | None = eqx.field(default=None, static=True)
@@ -115,6 +171,17 @@ class NoisyCurve(_Curves):
         given = self.increasing
         self.direction = _direction_of(self.truth) if given is None else bool(given)
 
+    @classmethod
+    def from_samples(cls, runs: Float[ArrayLike, "level run"], **options: Any) -> Self:
+        """The problem that replays a simulator: a measurement is one of its runs, drawn at random.
+
+        The truth is the mean of the runs. Other options are those of the class. By default the
+        direction is that from the first level to the last.
+        """
+        truth, recorded = _replaying(runs, 2, "levels × runs")
+        options.setdefault("increasing", bool(truth[-1] >= truth[0]))
+        return cls(truth, recorded=recorded, **options)
+
 
 class Fleet(_Curves):
     """The problem of sharing a budget between regions, each with an unknown cost curve.
@@ -127,19 +194,23 @@ class Fleet(_Curves):
 
     Attributes:
         truth: Regions × levels, or a function from a key to that, which is drawn per path.
-        sigma: The scale σ of the noise.
+        sigma: The scale σ of the noise. If it has an entry for each level or place, methods are
+            not told.
         budget: The units to share out. All of them are used.
         least: The fewest units that a region may get: one number, or one a region.
         most: The most units, likewise.
         increasing: False for costs that fall; True for benefits that rise, whose sum is maximised.
         noise_sampler: A function `(key, shape)` that draws ε; standard normal by default.
+        units: For each region, the whole units that its levels take, if not 1, 2, …
+        outcome, positions, measurable: As for `NoisyCurve`. `positions` default to `units`.
     """
 
-    budget: int = eqx.field(static=True, converter=as_tuples)
+    budget: int = eqx.field(default=None, static=True, converter=as_tuples)
     least: Any = eqx.field(default=None, static=True, converter=as_tuples)
     most: Any = eqx.field(default=None, static=True, converter=as_tuples)
     increasing: bool = checks.field(checks.boolean, default=False, static=True)
     noise_sampler: Sampler | None = None
+    units: Any = eqx.field(default=None, static=True, converter=as_tuples, kw_only=True)
 
     def __check_init__(self) -> None:
         self._check(2, "regions × levels")
@@ -151,13 +222,51 @@ class Fleet(_Curves):
                     "costs that fall, or with increasing=True benefits that rise"
                 )
 
+    @classmethod
+    def from_samples(
+        cls, runs: Float[ArrayLike, "region level run"], budget: int, **options: Any
+    ) -> Self:
+        """The fleet that replays a simulator: a measurement is one of its runs, drawn at random.
+
+        The truth is the mean of the runs. Other options are those of the class.
+        """
+        truth, recorded = _replaying(runs, 3, "regions × levels × runs")
+        return cls(truth, budget=budget, recorded=recorded, **options)
+
+    @property
+    def _positions(self) -> Any:
+        if self.positions is not None or self.units is None:
+            return self.positions
+        return np.array(
+            [np.pad(row, (0, self.shape[1] - len(row)), "edge") for row in self.units], float
+        )
+
     @property
     def direction(self) -> bool:
         return bool(self.increasing)
 
     @property
     def objective(self) -> FleetCost:
-        return FleetCost(self.budget, self.least, self.most)
+        return FleetCost(self.budget, self.least, self.most, self.units)
+
+
+def _replaying(runs: Any, ndim: int, form: str) -> tuple[Any, Recorded]:
+    checks.finite("runs", runs, ndim=None)
+    if np.ndim(runs) != ndim:
+        raise ValueError(f"runs must be an array of {form}, got shape {np.shape(runs)}")
+    return np.mean(runs, -1, np.float64), Recorded(runs)
+
+
+def _check_layout(positions: Any, measurable: Any, shape: tuple[int, ...]) -> None:
+    for name, value in {"positions": positions, "measurable": measurable}.items():
+        if value is not None and np.shape(value) not in (shape, shape[-1:]):
+            raise ValueError(f"{name} has shape {np.shape(value)}, and the curves {shape}")
+    if positions is not None and not checks.is_traced(positions):
+        checks.finite("positions", positions, ndim=None)
+        if (np.diff(positions) <= 0).any():
+            raise ValueError(f"positions must rise along the levels, got {positions}")
+    if measurable is not None and (np.asarray(measurable).dtype != bool or not np.any(measurable)):
+        raise ValueError("measurable must be True or False at each level, and True somewhere")
 
 
 def _direction_of(truth: Any) -> bool:

@@ -6,20 +6,35 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import jax
 import numpy as np
-from scipy.special import ndtri
 
 from jaxdpr import curves
 from jaxdpr._numbers import checks
 from jaxdpr.curves._decisions.allocation import BudgetInGap
 from jaxdpr.curves._decisions.objectives import Objective
-from jaxdpr.data._answers import Answer, Curve, against_direction, by_group, describe_noise
+from jaxdpr.data._answers import (
+    TOO_LITTLE,
+    Answer,
+    Curve,
+    against_direction,
+    as_curves,
+    by_group,
+    copied,
+    describe_noise,
+)
 from jaxdpr.data._fit import Fit, fit_table
-from jaxdpr.data._learning.deciding import Among, Findings, decide
-from jaxdpr.data._learning.noise import CLEAR_TREND, TOO_LITTLE, Noise, estimate_noise, trend
+from jaxdpr.data._learning.believing import (
+    as_belief,
+    as_known,
+    given_ranges,
+    given_sigmas,
+    in_order,
+)
+from jaxdpr.data._learning.deciding import Findings, Fitted, decide
+from jaxdpr.data._learning.doubts import CLEAR_TREND, noise_is_shown, trend
 from jaxdpr.data._learning.places import Places, lay_out, levels_between, share_budget
-from jaxdpr.data._learning.prior import check_range, expected_range
-from jaxdpr.data._learning.tally import Tally, for_each_group, lookalikes, tally_rows
+from jaxdpr.data._learning.tally import Tally, lookalikes, tally_rows
 from jaxdpr.data._reading.entries import as_name
 from jaxdpr.data._reading.tables import DataTable, read_table
 from jaxdpr.data._wording import plain, rounded, some
@@ -29,7 +44,8 @@ if TYPE_CHECKING:
 
 RUNNERS_UP = 4
 LARGEST_BATCH = 1_000
-EXACT_NOISE = 1e-6  # of the spread of the means, for data that show no noise at all
+NEGLIGIBLE = 1e-12  # a gain, as a share of the standard error of the total
+LARGEST_WORK = 10**10  # batch × groups × levels³
 CERTAIN_TREND = 3.5  # standard errors, over all groups
 
 Groups = tuple[str, ...]
@@ -73,9 +89,22 @@ class Settings:
     most: Any
     sigma: Any
     y_range: Any
+    method: Any
+    seed: int
 
     def __post_init__(self) -> None:
         checks.boolean("decreasing", self.decreasing)
+        checks.seed(self.seed)
+        if self.method is not None:
+            checks.instance("method", self.method, curves.CurveMethod)
+            if self.y_range is not None:
+                raise ValueError(
+                    "y_range is for the default method; give your method its own prior"
+                )
+            if self.sigma is not None and (self.method.sigma is not None or self.method.outcome):
+                raise ValueError(
+                    "the method has its own sigma or outcome; give the noise only once"
+                )
         goals = {"--budget": self.budget, "--price": self.price, "--target": self.target}
         goals = {option: value for option, value in goals.items() if value is not None}
         if len(goals) > 1:
@@ -105,7 +134,9 @@ class Advisor:
         levels: Values of x to consider besides those measured. A mapping may name new groups.
         least, most: Limits on the x that is measured or deployed.
         sigma: The noise σ; estimated by default.
-        y_range: The (low, high) that a curve is expected to span; by default, from the data.
+        y_range: A hint at the (low, high) that a curve spans, until the data show it.
+        method: Any curve method; `jaxdpr.curves.recommended()` by default.
+        seed: For a method that draws at random. It chooses as path 0 of a study with this seed.
         reading: `decimal`, `encoding` and `sheet`, as for `read_table`.
     """
 
@@ -129,6 +160,8 @@ class Advisor:
         most: Any = None,
         sigma: Any = None,
         y_range: Any = None,
+        method: curves.CurveMethod | None = None,
+        seed: int = 0,
         **reading: str | None,
     ) -> None:
         if budget is not None and group is None:
@@ -136,7 +169,7 @@ class Advisor:
                 "--budget is shared among groups: give --group, or --price or --target"
             )
         given = decreasing, budget, price, target, levels, least, most, sigma, y_range
-        object.__setattr__(self, "_settings", Settings(*copy.deepcopy(given)))
+        object.__setattr__(self, "_settings", Settings(*copy.deepcopy(given), method, seed))
         data = {name: [] for name in (x, y, weight, group)} if data is None else data
         table = read_table(data, x=x, y=y, weight=weight, group=group, **reading)
         object.__setattr__(self, "_table", table)
@@ -167,8 +200,12 @@ class Advisor:
         columns = {
             role: np.concatenate([self._table.columns[role], new.columns[role]]) for role in roles
         }
+        added = [f"{count + 1} (told)" for count in range(len(self._table.rows), len(columns["y"]))]
+        rows = np.concatenate([self._table.rows.astype(object), added])
         told = copy.copy(self)
-        object.__setattr__(told, "_table", dataclasses.replace(self._table, columns=columns))
+        object.__setattr__(
+            told, "_table", dataclasses.replace(self._table, columns=columns, rows=rows)
+        )
         return told
 
     def fit(self, confidence: float = 0.95) -> Fit:
@@ -183,90 +220,112 @@ class Advisor:
         if batch is not None:
             checks.integer("--batch", batch, most=LARGEST_BATCH)
         table, settings = self._table, self._settings
-        tally = _tally(table, settings.levels)
-        places, objective, filled = _choices(tally, settings)
-        noise = estimate_noise(tally, settings.sigma, share=True)
-        sigma = _usable(noise, tally)
-        notes = [*table.notes, *lookalikes(table.columns), *filled]
-        notes += _check_direction(table, tally, noise, settings.decreasing)
-        ranges = _ranges(places, sigma, settings, tally.groups)
-        widening, increasing = noise.quantile(0.025) / ndtri(0.975), not settings.decreasing
-        findings = decide(places, sigma, widening, ranges, objective, increasing, batch or 1)
+        tally = _tally(table, settings)
+        places, objective, filled = _choices(tally, settings, "group" in table.names)
+        sigmas = given_sigmas(settings.sigma, tally.groups)
+        ranges = given_ranges(settings.y_range, tally.groups)
+        findings = _find(table, settings, tally, places, objective, sigmas, ranges, batch or 1)
+        answers = as_curves(tally.groups, places, findings.curves)
 
-        spans = [f"{rounded(a, b - a)} to {rounded(b, b - a)}" for a, b in ranges]
+        notes = [*table.notes, *lookalikes(table.columns), *copied(tally), *filled]
+        notes += _check_direction(table, tally.groups, places, findings.curves, settings.decreasing)
+        notes += _remarks(findings, places, settings, tally.groups, batch)
         assumed = (
-            *describe_noise(noise, tally.groups),
-            f"Prior (--y-range): {table.names['y']} {'falls' if settings.decreasing else 'rises'} "
-            f"with {table.names['x']}, and spans about {by_group(spans, tally.groups)}.",
+            *describe_noise(answers, findings.curves, sigmas),
+            _describe_prior(table.names, settings, ranges, tally.groups),
             _describe_levels(places, tally.groups),
         )
-        notes += _remarks(findings, places, settings, tally.groups, batch)
         return Suggestion(
             table.names,
             assumed,
             tuple(notes),
             _measure_next(findings, places, tally.groups, batch),
             *_deployment(findings, places, tally.groups, settings),
-            _curves(findings, places, tally.groups, sigma),
+            answers,
         )
 
 
-def _tally(table: DataTable, levels: Any) -> Tally:
+def _find(
+    table: DataTable,
+    settings: Settings,
+    tally: Tally,
+    places: Places,
+    objective: Objective,
+    sigmas: np.ndarray | None,
+    ranges: np.ndarray | None,
+    batch: int,
+) -> Findings:
+    """Run the method on the table. Every array that comes back has a row for each group."""
+    (groups, levels), grouped = places.level.shape, "group" in table.names
+    if batch > (most := LARGEST_WORK // (groups * levels**3)):
+        raise ValueError(f"--batch must be at most {most:,} with this many groups and levels")
+    method = settings.method
+    if method is None:
+        method = curves.recommended(y_range=ranges if ranges is None or grouped else ranges[0])
+        if ranges is None and (places.rows > 0).sum(1).max() < min(2, levels):
+            raise ValueError(
+                "too little data to tell how far y moves: give --y-range LOW HIGH, or measure a "
+                "curve at two levels"
+            )
+    if method.outcome is not None:
+        rows, name = table.rows[table.complete], table.names["y"]
+        y = table.columns["y"][table.complete]
+        method.outcome.check(lambda i: f"{name} in row {rows[i]}", y, measured=True)
+    replay = None if method.needs_only_belief else in_order(table, tally, places)
+    steps = len(replay.y) if replay else 0
+    known = as_known(
+        places, grouped, not settings.decreasing, sigmas, objective=objective, steps=steps
+    )
+    if settings.method is not None:
+        method.check(known)
+    belief = as_belief(places, grouped)
+    findings = decide(method, known, belief, replay, settings.seed, batch)
+    if not grouped:
+        by_group = jax.tree.map(
+            lambda x: x[None], (findings.curves, findings.chosen, findings.values)
+        )
+        findings = findings._replace(curves=by_group[0], chosen=by_group[1], values=by_group[2])
+    if not noise_is_shown(findings.curves).all():
+        raise ValueError(TOO_LITTLE)
+    if not np.isfinite([findings.curves.estimate, findings.values]).all():
+        raise ValueError("--sigma, the weights and the range of y are too far apart for float64")
+    return findings
+
+
+def _tally(table: DataTable, settings: Settings) -> Tally:
     """Tally the rows. A group with no complete row is kept, so it cannot drop out unnoticed."""
-    columns, named = table.columns, set()
+    columns, levels, named = table.columns, settings.levels, set()
     if "group" in columns:  # a row with neither x nor y is a footnote, and names no group
         named = set(columns["group"][np.isnan(columns["x"]) != np.isnan(columns["y"])])
     if isinstance(levels, Mapping):
         named |= set(map(as_name, levels))
-    tally = tally_rows(table.without_gaps(at_least_one=levels is None), named - {""})
+    method = settings.method or curves.Smooth()
+    once = method.needs_only_belief and settings.sigma is None and method.outcome is None
+    once &= method.sigma is None or isinstance(method.sigma, str)
+    tally = tally_rows(table.without_gaps(at_least_one=levels is None), named - {""}, once)
     if not tally.groups:
         raise ValueError("there is no group yet: add a measurement, or name groups in --levels")
     return tally
 
 
-def _usable(noise: Noise, tally: Tally) -> np.ndarray:
-    if np.isnan(noise.sigma).any():
-        raise ValueError(TOO_LITTLE)
-    if (noise.freedom < np.inf).any():
-        measured = tally.measured()
-        spreads = [np.ptp(own) if len(own) else 0 for own in measured.split(measured.mean)]
-        least = EXACT_NOISE * np.where(np.greater(spreads, 0), spreads, max(spreads))
-        sigma = np.where(noise.freedom < np.inf, np.maximum(noise.sigma, least), noise.sigma)
-        if not sigma.all():
-            raise ValueError("y never varies, so the noise cannot be estimated: give --sigma")
-        return sigma
-    return noise.sigma
-
-
-def _check_direction(table: DataTable, tally: Tally, noise: Noise, decreasing: bool) -> list[str]:
+def _check_direction(
+    table: DataTable, names: Groups, places: Places, fitted: Fitted, decreasing: bool
+) -> list[str]:
     """Note a trend against the stated direction. Refuse a certain one: it reverses the goal."""
-    against = trend(tally, noise.sigma) * (1 if decreasing else -1)
-    groups, clear = np.array(tally.groups), against > CLEAR_TREND
+    against = trend(places, fitted) * (1 if decreasing else -1)
+    groups, clear = np.array(names), against > CLEAR_TREND
     if against.sum() > CERTAIN_TREND * np.sqrt(len(against)) and np.median(against) > 0:
         raise ValueError(f"the {against_direction(table.names, groups[against > 0], decreasing)}")
     return [f"The {against_direction(table.names, groups[clear], decreasing)}."] * int(clear.any())
 
 
-def _ranges(places: Places, sigma: np.ndarray, settings: Settings, groups: Groups) -> np.ndarray:
-    given = for_each_group("--y-range", settings.y_range, groups)
-    ranges = np.empty((len(groups), 2))
-    if any(own is None for own in given):
-        ranges = expected_range(places, sigma, settings.decreasing)
-    for group, own in enumerate(given):
-        if own is not None:
-            checks.finite("--y-range", own, ndim=1)
-            if len(own) != 2 or own[0] >= own[1]:
-                raise ValueError(f"--y-range must be a low and a higher number, got {some(own)}")
-            ranges[group] = own
-    check_range(places, sigma, ranges)
-    return ranges
-
-
-def _choices(tally: Tally, settings: Settings) -> tuple[Places, Objective, list[str]]:
+def _choices(
+    tally: Tally, settings: Settings, grouped: bool
+) -> tuple[Places, Objective, list[str]]:
     """Return the levels on offer, the objective, and a note if a budget needed more levels."""
     places = lay_out(tally, settings.levels, settings.least, settings.most)
     try:
-        return places, _objective(places, settings), []
+        return places, _objective(places, settings, grouped), []
     except BudgetInGap:
         between = levels_between(places, settings.budget or 0)
         if between is None or settings.levels is not None:
@@ -274,18 +333,33 @@ def _choices(tally: Tally, settings: Settings) -> tuple[Places, Objective, list[
     levels = dict(zip(tally.groups, between, strict=True))
     places = lay_out(tally, levels, settings.least, settings.most)
     note = "The measured levels cannot add up to the budget, so those between are on offer too."
-    return places, _objective(places, settings), [note]
+    return places, _objective(places, settings, grouped), [note]
 
 
-def _objective(places: Places, settings: Settings) -> Objective:
+def _objective(places: Places, settings: Settings, grouped: bool) -> Objective:
     if settings.budget is not None:
         return share_budget(places, settings.budget)
+    level, allowed = (x if grouped else x[0] for x in (places.level, places.allowed))
     if settings.price is not None:
-        prices = [curves.Price(settings.price, row - row[0]) for row in places.level]
-        return Among.of(prices, places.allowed)
+        return curves.Among(curves.Price(settings.price, level - level[..., :1]), allowed)
     if settings.target is not None:
-        return Among.of([curves.Target(settings.target)] * len(places.level), places.allowed)
+        return curves.Among(curves.Target(settings.target), allowed)
     return curves.Entropy()
+
+
+def _describe_prior(
+    names: Mapping[str, str], settings: Settings, ranges: np.ndarray | None, groups: Groups
+) -> str:
+    direction = f"{names['y']} {'falls' if settings.decreasing else 'rises'} with {names['x']}"
+    if settings.method is not None:
+        return f"Prior: {direction}, and is learnt by {type(settings.method).__name__}."
+    if ranges is None:
+        return f"Prior (--y-range): {direction}, over a range that the data show."
+    spans = [
+        f"about {rounded(a, b - a)} to {rounded(b, b - a)}" if a < b else "what the data show"
+        for a, b in ranges
+    ]
+    return f"Prior (--y-range): {direction}, and spans {by_group(spans, groups)}."
 
 
 def _describe_levels(places: Places, groups: Groups) -> str:
@@ -304,12 +378,13 @@ def _measure_next(
 ) -> tuple[Measurement, ...]:
     picks, values = findings.batch.tolist(), findings.batch_values.tolist()
     if batch is None:
-        ranked = np.lexsort((places.rows[places.allowed], -findings.values))
+        offered = np.flatnonzero(places.allowed)
+        ranked = offered[np.lexsort((places.rows.flat[offered], -findings.values.flat[offered]))]
         picks += ranked[ranked != picks[0]][:RUNNERS_UP].tolist()
-        values = [findings.values[pick].item() for pick in picks]
-    group, level = np.nonzero(places.allowed)[0], places.level[places.allowed]
+        values = findings.values.flat[picks].tolist()
+    levels = places.level.shape[1]
     return tuple(
-        Measurement(groups[group[pick]], plain(level[pick]), value)
+        Measurement(groups[pick // levels], plain(places.level.flat[pick]), value)
         for pick, value in zip(picks, values, strict=True)
     )
 
@@ -322,21 +397,8 @@ def _deployment(
     chosen = np.arange(len(groups)), findings.chosen
     levels = places.level[chosen]
     outlay = (settings.price or 0) * levels.sum() * (1 if settings.decreasing else -1)
-    total, error = findings.estimate[chosen].sum() + outlay, np.linalg.norm(findings.std[chosen])
+    total, error = findings.curves.estimate[chosen].sum() + outlay, findings.total_error
     return dict(zip(groups, map(plain, levels), strict=True)), float(total), float(error)
-
-
-def _curves(
-    findings: Findings, places: Places, groups: Groups, sigma: np.ndarray
-) -> dict[str, Curve]:
-    mean = np.where(places.weight > 0, places.mean, np.nan)
-    columns = places.level, findings.estimate, findings.low, findings.high, places.rows, mean
-
-    def curve(group: int) -> Curve:
-        own: list[Any] = [column[group][places.present[group]] for column in columns]
-        return Curve(float(sigma[group]), *own)
-
-    return {name: curve(group) for group, name in enumerate(groups)}
 
 
 def _remarks(
@@ -347,15 +409,16 @@ def _remarks(
 
     remarks = []
     if (unmeasured := ~places.rows.any(1)).any():
-        remarks.append(f"Nothing has been measured{where(unmeasured)}, so the prior alone speaks.")
-    if batch is None and findings.batch_values[0] < findings.values.max():
+        remarks.append(f"Nothing has been measured{where(unmeasured)}, so its curve is a guess.")
+    values = findings.values[places.allowed]
+    if batch is None and settings.method is None and findings.batch_values[0] < values.max():
         remarks.append("The first suggestion leads because it has been measured so seldom.")
     if findings.chosen is None:
         return [*remarks, "There is nothing to deploy without --budget, --price or --target."]
-    if batch is None and not findings.values.any():
+    if batch is None and values.max() <= NEGLIGIBLE * findings.total_error:
         remarks.append("A few more measurements would not change the decision.")
     if settings.target is not None:
-        beyond = findings.estimate[np.arange(len(groups)), findings.chosen] - settings.target
+        beyond = findings.curves.estimate[np.arange(len(groups)), findings.chosen] - settings.target
         if (short := (beyond > 0 if settings.decreasing else beyond < 0)).any():
             remarks.append(f"No level on offer is expected to reach the target{where(short)}.")
     elif (at_top := findings.chosen == places.present.sum(1) - 1).any():

@@ -6,8 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxdpr.data._learning.noise import Noise
+from jaxdpr.data._learning.deciding import Fitted
+from jaxdpr.data._learning.doubts import noise_is_shown
+from jaxdpr.data._learning.places import Places
+from jaxdpr.data._learning.tally import Tally
 from jaxdpr.data._wording import rounded, some
+
+UNEVEN = 1.5  # noise whose σ varies by this factor is described by its range
+TOO_LITTLE = (
+    "too little data to estimate the noise: give --sigma, the standard deviation of one "
+    "measurement, or repeat at least two measurements"
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,8 @@ class Curve:
     """One group's fitted curve.
 
     At each of `levels` it has the `fit`, an interval from `low` to `high`, and the `count` and
-    `mean` of the measurements. `sigma` is the standard deviation of one measurement.
+    `mean` of the measurements. `noise` is the standard deviation of one measurement at each level,
+    and `sigma` its root mean square over the measurements.
     """
 
     sigma: float
@@ -40,6 +50,7 @@ class Curve:
     high: Float[np.ndarray, " level"]
     count: Int[np.ndarray, " level"]
     mean: Float[np.ndarray, " level"]
+    noise: Float[np.ndarray, " level"]
 
     @property
     def resolution(self) -> float:
@@ -55,15 +66,59 @@ def by_group(values: Sequence[str], groups: Sequence[str] | np.ndarray) -> str:
     return some([f"{value} for {name}" for value, name in zip(values, groups, strict=True)])
 
 
-def describe_noise(noise: Noise, groups: Sequence[str]) -> list[str]:
-    sentences, known = [], ~np.isnan(noise.sigma)
-    for source in np.unique(noise.source[known]):
-        own = known & (noise.source == source)
-        names = np.array(groups)[own]
-        sigmas = by_group([rounded(sigma) for sigma in noise.sigma[own]], names)
-        whose = f" for {some(names)}" if not own.all() and " for " not in sigmas else ""
-        sentences.append(f"Noise (--sigma): a standard deviation of {sigmas}{whose}, {source}.")
+def as_curves(groups: Sequence[str], places: Places, fitted: Fitted) -> dict[str, Curve]:
+    mean = np.where(places.weight > 0, places.mean, np.nan)
+    noise = np.where(noise_is_shown(fitted)[:, None], fitted.noise.sigma, np.nan)
+    share = np.where(places.rows.any(1, keepdims=True), places.rows, places.present)
+    sigmas = np.sqrt(np.average(noise**2, 1, share)).tolist()
+    columns = places.level, fitted.estimate, fitted.low, fitted.high, places.rows, mean, noise
+    return {
+        name: Curve(sigmas[group], *(column[group, :length] for column in columns))
+        for group, (name, length) in enumerate(zip(groups, places.present.sum(1), strict=True))
+    }
+
+
+def describe_noise(
+    curves: Mapping[str, Curve], fitted: Fitted, given: np.ndarray | None
+) -> list[str]:
+    """A sentence for the groups whose noise was given, and one for those where it was learnt."""
+    noise, sentences = fitted.noise, []
+    is_given = np.zeros(len(curves), bool) if given is None else ~np.isnan(given)
+    for chosen in is_given, ~is_given & noise_is_shown(fitted):
+        if not chosen.any():
+            continue
+        names, first = np.array(list(curves))[chosen], chosen.argmax()
+        sigmas = [curves[name].sigma for name in names]
+        least, most = (
+            ends([ends(curves[name].noise) for name in names]) for ends in (np.min, np.max)
+        )
+        is_exact = noise.freedom[first, 0] == np.inf
+        source = "set by the kind of outcome" if is_exact else "estimated from the data"
+        if is_exact and noise.power[first, 0] == 0:
+            size, source = by_group([rounded(sigma) for sigma in sigmas], names), "given"
+        elif most < UNEVEN * least:
+            size = rounded(sum(sigmas) / len(sigmas))
+        else:
+            size = f"{rounded(least)} to {rounded(most)}"
+            source += _growth(noise.power[first, 0], noise.closing[first, 0])
+        whose = f" for {some(names)}" if not chosen.all() and " for " not in size else ""
+        sentences.append(f"Noise (--sigma): a standard deviation of {size}{whose}, {source}.")
     return sentences
+
+
+def _growth(power: float, closing: float) -> str:
+    if closing > 0.5:
+        return "; it is least near 0 and 1, as for a probability"
+    return "; it grows with y" if power > 0.5 else ""
+
+
+def copied(tally: Tally) -> list[str]:
+    if tally.copies == 1:
+        return []
+    return [
+        f"Every row is there {tally.copies} times, and was counted once. If the measurements truly "
+        "have next to no noise, say so with --sigma."
+    ]
 
 
 def against_direction(names: Mapping[str, str], groups: np.ndarray, decreasing: bool) -> str:

@@ -87,6 +87,8 @@ def belief(
     if not isinstance(snapshot, Snapshot) or not isinstance(snapshot.state, CurveState):
         raise TypeError("snapshot must be one step of a curve method's replay: jd.replay(…).at(n)")
     method, state, known = snapshot.method, snapshot.state, snapshot.state.known
+    sigma = eqx.filter_jit(method.noise)(state).sigma if known.sigma is None else known.sigma
+    sigma = np.broadcast_to(sigma, known.shape)
     if known.regions is not None and region is None:
         raise ValueError(f"this is a fleet: choose region= from 0 to {known.regions - 1}")
     if region is not None:
@@ -103,12 +105,14 @@ def belief(
         own(snapshot.estimate),
         ax,
         means=np.where(count > 0, own(state.belief.mean), np.nan),
-        errors=np.asarray(known.sigma) / np.sqrt(count),
+        errors=own(sigma) / np.sqrt(count),
         interval=interval and (own(interval[0]), own(interval[1])),
         truth=own(snapshot.world) if isinstance(snapshot.world, jax.Array) else None,
     )
     if isinstance(pool := getattr(state.pool, "front", None), Pool):
-        candidates = jax.jit(Candidates.of)(*jax.tree.map(own, (pool, state.belief)), known.sigma)
+        candidates = jax.jit(Candidates.of)(
+            *jax.tree.map(own, (pool, state.belief)), known.outcome or own(sigma)
+        )
         _draw_candidates(ax, levels, *jax.device_get((candidates.curves, candidates.probabilities)))
     return finish(ax, "level", f"value after {int(snapshot.n):,} measurements")
 

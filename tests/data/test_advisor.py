@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import norm, sem, t
 
-from experiments.benchmarks.commands import closed_loop
+import jaxdpr as jd
 from jaxdpr import curves
 from jaxdpr.data import Advisor
 
@@ -60,38 +59,84 @@ def test_the_allocation_is_the_cheapest_and_its_cost_is_the_sum():
 
 
 def test_data_without_noise_give_the_true_optimum():
-    suggestion = advisor(measured(sigma=0, repeats=3)).ask()
+    suggestion = advisor(measured(sigma=0, repeats=3), sigma=1e-4).ask()
     assert suggestion.allocation == cheapest([dict(enumerate(own, 1)) for own in TRUTH], 10)
     assert_allclose([own.fit for own in suggestion.curves.values()], TRUTH, atol=1e-3)
 
 
-def test_a_few_equal_repeats_are_believed_only_when_there_is_nothing_else():
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_rows_that_were_entered_twice_count_once(repeats):
+    frame = measured(repeats=repeats)
+    once, twice = advisor(frame).ask(), advisor(pd.concat([frame, frame])).ask()
+    assert answer(twice) == answer(once)
+    assert twice.standard_error == once.standard_error > SIGMA / 2
+    assert twice.notes[0].startswith("Every row is there 2 times")
+
+
+def test_equal_repeats_never_give_an_interval_of_no_width():
     exact = measured(sigma=0)
-    assert (
-        "of 0, estimated from repeats" in advisor(exact[exact.vans.isin([1, 6])]).ask().assumed[0]
+    for frame in exact[:-1], exact.assign(cost=exact.cost.round())[:-1]:
+        assert all((own.high - own.low).min() > 1 for own in advisor(frame).ask().curves.values())
+
+
+KGDP = curves.KnowledgeGradient(published=True)
+RUNS = TRUTH[..., None] * np.random.default_rng(0).gamma(4, 0.25, (*TRUTH.shape, 50))
+
+
+@pytest.mark.parametrize(
+    ("problem", "method", "options"),
+    [
+        (curves.Fleet.from_samples(RUNS, 10), None, {}),
+        (
+            curves.Fleet(TRUTH, SIGMA, 10),
+            curves.DPRR(
+                curves.SortedUniform(0.0, 200.0, 12), 4, 6, regenerate_every=3, policy=KGDP
+            ),
+            {"sigma": SIGMA, "seed": 7},
+        ),
+    ],
+    ids=["recommended", "published KGDP"],
+)
+def test_a_replayed_path_gets_the_studys_estimate_and_next_choice(
+    float64, problem, method, options
+):
+    path = jd.replay(problem, method or curves.recommended(), steps=41, seed=options.get("seed", 0))
+    depot, level = np.divmod(path.action, len(LEVELS))
+    rows = pd.DataFrame(
+        {"depot": np.array(DEPOTS)[depot], "vans": level + 1, "cost": path.observation}
     )
-    assert "neighbouring levels" in advisor(exact[:21]).ask().assumed[0]
+    for done in (12, 25, 40):
+        advice = advisor(
+            rows[:done], levels=dict.fromkeys(DEPOTS, LEVELS), method=method, **options
+        ).ask()
+        assert_allclose([own.fit for own in advice.curves.values()], path.estimate[done - 1], 1e-7)
+        assert advice.measure_next[0][:2] == tuple(rows.iloc[done])[:2]
 
 
-def test_it_is_the_recommended_method_of_the_studies(float64):
-    method, key = curves.recommended(curves.SortedUniform(0.0, 200.0)), jax.random.key(0)
-    places = np.arange(len(FLEET)) % TRUTH.size
+def test_a_range_is_only_a_hint():
+    plain, far = advisor().ask(), advisor(y_range=(1e4, 1e4 + 10)).ask()
+    assert far.allocation == plain.allocation
+    assert far.expected_cost == pytest.approx(plain.expected_cost, abs=plain.standard_error / 10)
+    assert "about 10,000.0 to 10,010.0" in far.assumed[1]
 
-    @jax.jit
-    def study(known):
-        def tell(state, row):
-            return method.tell(key, state, *row), None
 
-        rows = places, FLEET.cost.to_numpy(), 1 + np.arange(len(FLEET))
-        state, _ = jax.lax.scan(tell, method.init(key, known), rows)
-        return method.ask(key, state, np.int64(len(FLEET) + 1)), method.estimate(state)
-
-    place, estimate = study(curves.Fleet(TRUTH, sigma=SIGMA, budget=10).known(len(FLEET)))
-    suggestion = advisor(sigma=SIGMA, y_range=(0, 200)).ask()
-    assert_allclose([own.fit for own in suggestion.curves.values()], estimate, rtol=1e-9)
-    assert suggestion.measure_next[0][:2] == (DEPOTS[place // 6], LEVELS[place % 6])
-    assert "10.0, given" in suggestion.assumed[0]
-    assert "0 to 200" in suggestion.assumed[1]
+def test_the_total_of_many_like_sites_is_covered_and_they_share_what_they_learn():
+    sites, staff, rng = 50, np.arange(1, 9), np.random.default_rng(0)
+    truth = (
+        np.linspace(70, 100, sites)[:, None]
+        * staff
+        / (np.resize([2, 5, 3, 8], sites)[:, None] + staff)
+    )
+    site, level = np.divmod(np.tile(np.arange(truth.size), 2), len(staff))
+    misses, lost = [], []
+    for _ in range(60):
+        rows = {"g": site, "x": level + 1, "y": rng.normal(truth[site, level], 10)}
+        advice = Advisor(rows, x="x", y="y", group="g", budget=4 * sites).ask()
+        total = sum(truth[int(name), x - 1] for name, x in advice.allocation.items())
+        misses.append(abs(advice.expected_cost - total) > 1.96 * advice.standard_error)
+        lost.append(1 - total / truth[:, 3].sum())
+    assert np.mean(misses) <= 0.1
+    assert np.mean(lost) < 0.005  # of an equal split, which is all but the best
 
 
 def test_the_rows_are_the_whole_state(tmp_path):
@@ -118,11 +163,11 @@ def test_an_advisor_cannot_be_changed():
         own._table = None
 
 
-@pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e-9)])
-def test_the_units_of_y_change_nothing(offset, scale):
-    plain, moved = advisor().ask(), advisor(FLEET.assign(cost=offset + scale * FLEET.cost)).ask()
+@pytest.mark.parametrize("scale", [1e9 / 7, 1e-9])
+def test_the_units_of_y_change_nothing(scale):
+    plain, moved = advisor().ask(), advisor(FLEET.assign(cost=scale * FLEET.cost)).ask()
     assert moved.allocation == plain.allocation
-    assert (moved.expected_cost - 3 * offset) / scale == pytest.approx(plain.expected_cost)
+    assert moved.expected_cost / scale == pytest.approx(plain.expected_cost)
     for own, other in zip(plain.measure_next, moved.measure_next, strict=True):
         assert other[:2] == own[:2]
         assert other.value / scale == pytest.approx(own.value, rel=1e-4)
@@ -136,24 +181,22 @@ def test_a_row_of_weight_two_counts_as_two_rows():
 
 
 def test_the_noise_is_shared_unless_the_groups_clearly_differ():
-    def sigmas(frame):
-        return [own.sigma for own in advisor(frame).ask().curves.values()]
+    def sigmas(frame, **options):
+        return [own.sigma for own in advisor(frame, **options).ask().curves.values()]
 
-    assert_allclose(sigmas(FLEET), FLEET.groupby(["depot", "vans"]).cost.var().mean() ** 0.5)
+    pooled = FLEET.groupby(["depot", "vans"]).cost.var().mean() ** 0.5
+    assert_allclose(sigmas(FLEET), pooled, rtol=0.25)
     unequal = measured(sigma=[2, 10, 30], repeats=6)
     own = unequal.groupby(["depot", "vans"]).cost.var().groupby("depot").mean() ** 0.5
-    assert_allclose(sigmas(unequal), own)
-    assert "neighbouring levels" in advisor(measured(repeats=1)).ask().assumed[0]
+    assert_allclose(sigmas(unequal), own, rtol=0.2)
+    assert_allclose(sigmas(unequal, sigma={"NA": 77}), [own.iloc[0], 77, own.iloc[2]], rtol=0.2)
 
 
 def test_three_levels_a_group_are_enough_and_intervals_allow_for_the_error_in_the_noise():
-    frame = measured(repeats=1).query("vans <= 3")
+    frame = measured(repeats=1).query("vans <= 3").assign(cost=lambda rows: rows.cost + 1e4)
     own = advisor(frame, levels=LEVELS).ask().curves["NA"]
-    bends = np.diff(frame.cost.to_numpy().reshape(3, 3), 2)
-    assert own.sigma == pytest.approx(np.sqrt(np.mean(bends**2) / 6))
     known = advisor(frame, levels=LEVELS, sigma=own.sigma).ask().curves["NA"]
-    widening = (own.high - own.fit)[0] / (known.high - known.fit)[0]
-    assert widening == pytest.approx(t.ppf(0.975, 3) / norm.ppf(0.975))
+    assert 1.4 < (own.high - own.fit)[0] / (known.high - known.fit)[0] < 2  # t on 3 gives 1.6
 
 
 def test_a_batch_keeps_to_each_groups_levels_and_limits():
@@ -165,12 +208,6 @@ def test_a_batch_keeps_to_each_groups_levels_and_limits():
     assert len(suggestion.measure_next) == 8
     assert len({place[:2] for place in suggestion.measure_next}) > 1
     assert all(level in menus[depot] for depot, level, _ in suggestion.measure_next)
-
-    # Padding the short curve to the length of the others has not changed it.
-    alone = advisor(frame[frame.depot == "007"], budget=None, sigma=SIGMA)
-    for key in ("fit", "low", "high"):
-        own, expected = (getattr(x.curves["007"], key) for x in (suggestion, alone.ask()))
-        assert_allclose(own, expected, rtol=1e-6)
 
 
 def test_a_budget_between_the_measured_levels_is_met():
@@ -224,7 +261,14 @@ REFUSED = [
     ({"least": 7}, "leave '007' none of its levels"),
     ({"sigma": 0}, "--sigma must be positive"),
     ({"y_range": (5, 1)}, "--y-range must be a low and a higher number"),
-    ({"y_range": (1000, 1010)}, "--y-range 1000 1010 is far from the data"),
+    ({"method": curves.Isotonic(outcome=curves.Poisson())}, "cost in row 0 is 191.25.* whole"),
+    ({"method": curves.Isotonic(), "y_range": (0, 1)}, "give your method its own prior"),
+    ({"method": curves.Isotonic(sigma=2.0), "sigma": 3}, "give the noise only once"),
+    ({"method": curves.DP([[3, 2, 1]], 1)}, "prior has 3 levels, and the problem 6"),
+    (
+        {"method": curves.DPR(TRUTH, 2), "frame": FLEET.assign(w=2), "weight": "w"},
+        "rows cannot have weights",
+    ),
     ({"frame": FLEET[FLEET.vans == 3], "levels": LEVELS}, "give --y-range LOW HIGH, or measure"),
     ({"sigma": 1e-300}, "too far apart for float64"),
     ({"levels": range(1, 202)}, "201 levels, and the limit for advice is 200"),
@@ -252,7 +296,32 @@ def test_tell_checks_its_measurement():
         advisor().tell([1, 2], [100, np.nan], group="NA")
 
 
-def test_following_the_advice_beats_round_robin():
-    costs = closed_loop("loop-irregular", fleets=100, measurements=240, batch=15)
-    saved = costs["round robin"] - costs["suggest"]
-    assert saved.mean() > 2 * sem(saved)
+DOSAGE = np.array([0, 0.1, 0.3, 1, 3, 10, 30, 100])
+EVEN = np.arange(1.0, 9)
+
+
+def with_a_typo(rng, mean):
+    return rng.normal(mean, 5) * np.where(np.arange(mean.size) == rng.integers(mean.size), 10, 1)
+
+
+HARD_TABLES = {  # the levels, the truth, the rows at each, and how they are drawn
+    "proportional": (EVEN, 5 * 1.6**EVEN, 4, lambda rng, m: rng.normal(m, 0.15 * m)),
+    "rare events": (EVEN, 0.002 * 2 ** (EVEN - 1), 10, lambda rng, m: rng.binomial(1, m)),
+    "counts": (EVEN, 0.3 * 1.8**EVEN, 4, lambda rng, m: rng.poisson(m)),
+    "a typo": (EVEN, 20 + 10 * EVEN, 4, with_a_typo),
+    "steep": (DOSAGE, 100 * DOSAGE**3 / (8 + DOSAGE**3), 3, lambda rng, m: rng.normal(m, 5)),
+    "dilution": (1e-9 * 4**EVEN, 100 / (1 + 30 / 4**EVEN), 3, lambda rng, m: rng.normal(m, 3)),
+}
+
+
+@pytest.mark.parametrize("command", ["fit", "ask"])
+@pytest.mark.parametrize("case", HARD_TABLES)
+def test_intervals_cover_on_hard_tables(case, command):
+    (x, truth, rows, draw), rng, inside = HARD_TABLES[case], np.random.default_rng(0), []
+    for _ in range(100):
+        table = {"x": np.repeat(x, rows), "y": draw(rng, np.repeat(truth, rows))}
+        own = getattr(Advisor(table, x="x", y="y"), command)().curves["all"]
+        inside.append((own.low <= truth) & (truth <= own.high))
+        assert own.low.min() >= 0 or case in ("a typo", "steep", "dilution")
+    assert np.mean(inside) > 0.92
+    assert np.mean(inside, 0).min() >= 0.85

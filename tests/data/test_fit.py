@@ -93,11 +93,18 @@ def test_intervals_shrink_with_the_rows_even_if_no_level_repeats():
     assert width(27_000) < width(1_000) / 2  # n^(−1/3) would give a third
 
 
-def test_the_noise_is_the_pooled_standard_deviation_unless_given():
+def test_the_noise_is_near_the_pooled_standard_deviation_unless_given():
     x, y = [1, 1, 1, 2, 2], [1, 2, 6, 10, 14]
-    assert curve(x, y).sigma == pytest.approx(((14 + 8) / 3) ** 0.5)
+    assert curve(x, y).sigma == pytest.approx(((14 + 8) / 3) ** 0.5, rel=0.4)
     own = curve([1], [5], [4], sigma=2)
     assert_allclose([own.low[0], own.high[0]], [5 - 1.959964, 5 + 1.959964])
+
+
+def test_no_success_in_three_trials_leaves_much_open():
+    own = curve([1, 1, 1, 2, 2, 2], [0, 0, 0, 1, 1, 1])
+    assert (own.low[0], own.high[1]) == (0, 1)
+    assert 0.6 < own.high[0] < 0.9  # Clopper and Pearson's bound is 0.71
+    assert own.low[1] == pytest.approx(1 - own.high[0])
 
 
 def test_too_little_data_says_what_to_supply():

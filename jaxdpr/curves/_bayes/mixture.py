@@ -1,174 +1,173 @@
-"""A posterior for one curve that averages several models by how well each predicts the data.
+"""The posterior of a fleet's curves: an average of models, by how well each predicts the data.
 
-The models are Gaussian processes, from nearly straight to very rough, and monotone staircases.
+Inside, arrays have the axes level, scale and region, and broadcast over any others.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jax.scipy.special import ndtri
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
-from jaxdpr._numbers import checks
-from jaxdpr._xla.algebra import condition, mixture_moments
+from jaxdpr._xla.algebra import complete_band
 from jaxdpr._xla.batching import paths_last
-from jaxdpr._xla.reductions import softmax
-from jaxdpr.curves._bayes.staircase import Message, ModelFits, Moments, fit_staircases, log_evidence
+from jaxdpr._xla.fusion import computed_once
+from jaxdpr._xla.reductions import softmax, total
+from jaxdpr.curves._axes import Axes, shared_bins
+from jaxdpr.curves._bayes import models
+from jaxdpr.curves._bayes.extent import Extent, measure_extents, over_regions
+from jaxdpr.curves._bayes.kin import Kin, compare, of_the_others
+from jaxdpr.curves._bayes.scales import Scales, over_places, straightened
+from jaxdpr.curves._bayes.walk import Message, Hindsight, filter_up, smooth_down
+from jaxdpr.curves._belief import Belief
 from jaxdpr.curves._decisions.objectives import Curves
 from jaxdpr.curves._gaussian import Gaussian
-from jaxdpr.isotonic import isotonic_regression
+from jaxdpr.curves._known import Known
+from jaxdpr.curves._noise.model import Noise
 
-# Standard deviations, as fractions of the prior's range. HEIGHT and SLOPE are those of a straight
-# line. Each texture adds a smooth bend and a roughness to that line, of the two sizes given.
-HEIGHT, SLOPE = 0.3, 0.4
-TEXTURES = ((0.05, 0.02), (0.2, 0.05), (0.2, 0.17), (1.0, 1.5))
-JUMPS = (2.0, 5.0, 15.0)  # the expected number of jumps in each staircase
-BEND_LENGTH = 0.5
-SHORTEST_GAP = 1e-9
-WARP = 8.0  # the logarithmic axis stretches the first levels 1 + WARP times as much as the last
+SKETCHES = 2
+TEMPER = 0.35  # the power of the evidence: no model is exactly true, and the data sized its prior
+STRAY = 0.08  # the chance that a region does not follow the fleet's model
+RESERVE = 0.01  # the weight that the most flexible model keeps, whatever the evidence
+FLEET_CAUTION = 1.3  # a factor on a fleet's covariance, since its vote leaves too little doubt
+HINTED_RISE, UNHINTED_RISE = 0.7, 3.0  # in widths of a hint, and in the unit of a scale
 
-
-def smooth_posterior(
-    weight: Float[ArrayLike, " level"],
-    mean: Float[ArrayLike, " level"],
-    sigma: ArrayLike,
-    low: ArrayLike,
-    high: ArrayLike,
-    increasing: bool,
-    positions: Float[ArrayLike, " level"] | None = None,
-) -> Gaussian:
-    """The posterior of one curve, from the count and the mean at each level alone.
-
-    Eight Gaussian processes, from nearly straight to very rough, and three monotone staircases
-    are averaged by how well each predicts the data. The result has the mean and covariance of
-    that mixture.
-
-    Args:
-        weight: The number of measurements at each level, or any non-negative weight.
-        mean: Their means. Those with no weight are ignored.
-        sigma: The standard deviation of a measurement of weight one.
-        low, high: The range that the curve is expected to span. It is a scale, and not a limit.
-        increasing: The direction of the curve.
-        positions: Where the levels lie, in rising order; evenly spaced by default.
-    """
-    w, y, noise, bottom, top, x = map(checks.real, (weight, mean, sigma, low, high, positions))
-    x = np.arange(np.size(w), dtype=float) if x is None else x
-    _check_data(w, y, x)
-    checks.positive("sigma", noise)
-    checks.positive("high − low", top - bottom)
-    checks.boolean("increasing", increasing)
-    origin, unit = (bottom, top - bottom) if increasing else (top, bottom - top)
-    return _posterior(w, y - origin, noise, origin, unit, x - x[0])
+Band = list[Array]
+"""The variance at each level, and the covariance with the next level and with the one after."""
 
 
-def _check_data(weight: Any, mean: Any, positions: Any) -> None:
-    checks.non_negative("weight", weight, ndim=1)
-    for name, array in (("mean", mean), ("positions", positions)):
-        if np.shape(array) != weight.shape:
-            raise ValueError(f"{name} has shape {np.shape(array)}, and weight {weight.shape}")
-    if not checks.is_traced((weight, mean, positions)):
-        checks.finite("mean", np.where(weight > 0, mean, 0), ndim=1)
-        checks.non_negative("the rise in positions", np.diff(positions, prepend=positions[0]), 1)
+class Hint(NamedTuple):
+    """The range that each region's curve is expected to span. `trust` is zero if none was given."""
+
+    low: Float[Array, "*region"]
+    high: Float[Array, "*region"]
+    trust: Float[Array, "*region"]
+
+    @classmethod
+    def of(cls, ends: Any, shape: tuple[int, ...]) -> Self:
+        ends = jnp.broadcast_to(
+            jnp.asarray(jnp.nan if ends is None else ends, float), (*shape[:-1], 2)
+        )
+        given = ~jnp.isnan(ends).any(-1)
+        return cls(
+            jnp.where(given, ends[..., 0], -1),
+            jnp.where(given, ends[..., 1], 1),
+            given.astype(float),
+        )
 
 
-@jax.jit
-def _posterior(
-    weight: Array, change: Array, sigma: Array, origin: Array, unit: Array, distance: Array
-) -> Gaussian:
-    """The posterior, fitted on data rescaled to rise from 0 to 1 and then scaled back."""
-    positions = distance / jnp.where(distance[-1] > 0, distance[-1], 1)
-    data = Message(jnp.where(weight > 0, change / unit, 0), weight * (unit / sigma) ** 2)
-    mean, covariance = _average(*_processes(positions), jnp.diff(positions), data)
-    return Gaussian(origin + unit * mean, unit**2 * covariance)
-
-
-def _processes(
-    even: Float[Array, " level"],
-) -> tuple[Float[Array, "level process"], Float[Array, "level level process"]]:
-    """The prior means and covariances of the Gaussian processes.
-
-    Each is the sum of a line, a Matérn bend and a Brownian roughness, along an axis that is either
-    evenly or logarithmically spaced.
-    """
-    axes = jnp.stack([even, jnp.log1p(WARP * even) / float(np.log1p(WARP))], 1)
-    t = jnp.repeat(axes, len(TEXTURES), 1)
-    bend, roughness = jnp.array(TEXTURES * 2).T[:, None, None]
-    distance = jnp.abs(t[:, None] - t[None])
-    lag = 5**0.5 * distance / BEND_LENGTH
-    line = HEIGHT**2 + SLOPE**2 * (t[:, None] - 0.5) * (t[None] - 0.5)
-    matern, brownian = (1 + lag + lag**2 / 3) * jnp.exp(-lag), (1 - distance) / 2
-    return 0.1 + 0.8 * t, line + bend**2 * matern + roughness**2 * brownian
-
-
-def _fit_processes(means: Array, covariances: Array, data: Message) -> ModelFits:
-    """Condition each process on one level after another."""
-
-    def see(level: Array, fit: ModelFits) -> ModelFits:
-        own = Message(*(x[level] for x in data))
-        expected = Moments(fit.mean[level], jnp.maximum(fit.covariance[level, level], 0))
-        mean, covariance = condition(fit.mean, fit.covariance, level, *own)
-        return ModelFits(mean, covariance, fit.evidence + log_evidence(expected, own))
-
-    return lax.fori_loop(
-        0, len(means), see, ModelFits(means, covariances, jnp.zeros_like(means[0]))
+def fit_curves(known: Known, belief: Belief, noise: Noise, hint: Hint) -> tuple[Gaussian, Curves]:
+    """The posterior, and the part of each standard deviation that all regions have in common."""
+    by_place = belief.mean, belief.weight, noise, Axes.of(known.axis)
+    mean, weight, noise, axes = jax.tree.map(lambda x: jnp.atleast_2d(x).T[:, None], by_place)
+    hint, bins = jax.tree.map(lambda x: x.reshape(1, 1, -1), hint), None
+    if known.positions is not None and jnp.ndim(known.positions) == 2:
+        bins = jnp.moveaxis(shared_bins(known.axis), 0, -1)[:, :, None]
+    mean, covariance, common = _fit(
+        mean, weight, noise, axes, hint, bins, increasing=known.increasing
     )
-
-
-def _fit_staircases(gaps: Float[Array, "rise ..."], data: Message) -> ModelFits:
-    """Fit staircases whose jumps come at random and together climb about the whole range."""
-    gaps = jnp.maximum(gaps, SHORTEST_GAP)
-    chance = jnp.stack([-jnp.expm1(-jumps * gaps) for jumps in JUMPS], 1)
-    ones = jnp.ones((len(JUMPS), *gaps.shape[1:]))
-    return fit_staircases(
-        Moments(0.1 * ones, HEIGHT**2 * ones), data, chance, gaps[:, None] / chance
-    )
+    covariance = jnp.moveaxis(covariance, 2, 0).reshape(*known.shape, known.levels)
+    return Gaussian(mean.T.reshape(known.shape), covariance), common.T.reshape(known.shape)
 
 
 @paths_last
-def _average(
-    means: Float[Array, "level process ..."],
-    covariances: Float[Array, "level level process ..."],
-    gaps: Float[Array, "rise ..."],
-    data: Message,
-) -> tuple[Float[Array, "level ..."], Float[Array, "level level ..."]]:
-    """The mean and covariance of the models' posteriors, mixed by their evidence."""
-    data = Message(*(x[:, None] for x in data))
-    fits = _fit_processes(means, covariances, data), _fit_staircases(gaps, data)
-    means, covariances, evidence = map(jnp.concatenate, zip(*fits, strict=True), (1, 2, 0))
-    p = softmax(evidence, jnp.ones_like(evidence, bool))
-    means, covariances = jnp.moveaxis(means, 1, 0), jnp.moveaxis(covariances, 2, 0)
-    return mixture_moments(p, means, covariances)
+def _fit(
+    mean: Array, weight: Array, noise: Noise, axes: Axes, hint: Hint, bins: Any, *, increasing: bool
+) -> tuple[Array, Array, Array]:
+    scales = Scales.suiting(mean, weight, noise, (hint.low + hint.high) / 2, increasing)
 
+    def data_near(f: Array) -> Message:
+        """The data on both scales, with the noise that the curved scale's rough curve implies."""
+        rough, slope = scales.back(f)
+        sigma = computed_once(lambda: noise.moved_to(rough[:, 1:], weight).sigma)()
+        return straightened(f, rough, slope, Message(mean, weight / sigma**2))
 
-def monotone_estimate(posterior: Gaussian, increasing: bool) -> Curves:
-    """The monotone curve nearest to the posterior mean.
+    def resketch(_: int, data: Message) -> Message:
+        curved = Message(*(x[:, 1:] for x in data)), axes.evened, Extent(*(x[1:] for x in own))
+        return data_near(jnp.where(scales.is_curved, models.sketch(*curved).mean, 0))
 
-    It is the isotonic regression of that mean, with weight 1/variance at each level. The curve
-    never falls if `increasing` is true, and otherwise never rises.
-    """
-    variance = jnp.maximum(posterior.variance, jnp.finfo(posterior.mean.dtype).tiny)
-    return isotonic_regression(
-        posterior.mean, variance.min(-1, keepdims=True) / variance, increasing
+    data = data_near(computed_once(scales.of)(mean))
+    own, typical = measure_extents(data, axes.evened, *_hinted(hint, scales, mean, weight))
+    data, kin = lax.fori_loop(0, SKETCHES, resketch, data), None
+    if mean.shape[2] > 1:
+        curve = models.sketch(of_the_others(data, typical.rise, bins), axes.evened, typical)
+        kin = compare(data, curve, typical.rise, axes.evened)
+
+    start, steps, prior, correction, is_kin = models.build(data, axes, own, kin)
+    filtered, evidence = filter_up(start, steps, Message(*(x[:, None] for x in data)))
+    of_scale, within = _weigh(TEMPER * (evidence + correction), prior)
+    f, band = smooth_down(filtered, steps, lambda here: _mix_models(here, within))
+    means, slopes = scales.back(f)
+    common = (
+        jnp.zeros_like(f)
+        if kin is None
+        else _common(kin, data, band[0], total(jnp.where(is_kin, within, 0)))
     )
+    centre, band, common = _mix_scales(of_scale[None], means, slopes, band, common)
+    caution = 1 if kin is None else FLEET_CAUTION
+    return centre, complete_band(*(caution * x for x in band)), common
 
 
-def monotone_interval(
-    posterior: Gaussian, increasing: bool, level: float = 0.95
-) -> tuple[Curves, Curves]:
-    """Pointwise intervals (low, high) around `monotone_estimate`, with monotone ends.
-
-    Each starts as the normal interval for the probability `level`, centred on the estimate. It is
-    then narrowed by the bounds that the rest of the curve implies.
-    """
-    checks.within("level", level, 0, 1, "()")
-    estimate, margin = (
-        monotone_estimate(posterior, increasing),
-        ndtri((1 + level) / 2) * posterior.std,
+def _hinted(hint: Hint, scales: Scales, mean: Array, weight: Array) -> tuple[Extent, Array]:
+    """The hint on each scale, and its trust, which fades as the data fall outside it."""
+    low, high = scales.of(hint.low)[0], scales.of(hint.high)[0]
+    outside = jnp.maximum(jnp.maximum(hint.low - mean, mean - hint.high), 0) / (
+        hint.high - hint.low
     )
-    # A bound at one level also bounds the levels to one side of it.
-    axis = estimate.ndim - 1
-    low = lax.cummax(estimate - margin, axis, reverse=not increasing)
-    return low, lax.cummin(estimate + margin, axis, reverse=increasing)
+    trust = (hint.trust / (1 + over_places(jnp.where(weight > 0, outside**2, 0))))[0]
+    rise = jnp.where(trust > 0.01, HINTED_RISE * jnp.abs(high - low), UNHINTED_RISE)
+    return Extent((low + high) / 2, rise), trust
+
+
+def _weigh(log_evidence: Array, prior: Array) -> tuple[Array, Array]:
+    """The posterior probability of each scale, and of each model given its scale.
+
+    The fleet has one model, which each region follows unless it strays and draws its own.
+    """
+    shape = log_evidence.shape
+    log_evidence, prior = (x.reshape(-1, *x.shape[2:]) for x in (log_evidence, prior))
+    alone = softmax(log_evidence + jnp.log(prior), jnp.isfinite(log_evidence))
+    follows = (1 - STRAY) * alone / prior
+    votes = computed_once(lambda: over_regions(jnp.log(follows + STRAY)) + jnp.log(prior))()
+    fleets = computed_once(jnp.divide)(softmax(votes, jnp.isfinite(votes)), follows + STRAY)
+    p = fleets * follows + STRAY * alone * computed_once(total)(fleets)[None]
+    p = p.reshape(shape) + 1e-30
+    of_scale = computed_once(total)(p)
+    within = (1 - RESERVE) * p / of_scale[None]
+    return of_scale, within.at[models.MOST_FLEXIBLE].add(RESERVE)
+
+
+def _mix_models(here: Hindsight, p: Array) -> tuple[Array, Band]:
+    """The moments of the mixture at one level: m = Σ p m_k, and C = Σ p [C_k + (m_k − m) m_kᵀ]."""
+    heights = [x - x[:1] for x in (here.height, here.next_height, here.second_height)]
+    shift = computed_once(lambda: total(p * heights[0]))()
+    apart, own = heights[0] - shift[None], (here.variance, here.with_next, here.with_second)
+    band = [total(p * (c + apart * height)) for c, height in zip(own, heights, strict=True)]
+    return computed_once(lambda: (here.height[0] + shift, band))()
+
+
+def _common(kin: Kin, data: Message, variance: Array, share: Array) -> Array:
+    """The error that a region inherits from the typical curve, where its own data leave room."""
+    room = 1 - jnp.minimum(data.precision * variance, 1)
+    return share[None] * jnp.sqrt(jnp.minimum(kin.curve.variance * room**2, variance))
+
+
+@computed_once
+def _mix_scales(
+    p: Array, means: Array, slopes: Array, band: Band, common: Array
+) -> tuple[Array, Band, Array]:
+    """The same moments for the two scales together, in the units of y."""
+
+    def mixed(x: Array) -> Array:
+        return p[:, 0] * x[:, 0] + p[:, 1] * x[:, 1]
+
+    def ahead(x: Array, lag: int) -> Array:
+        return x[jnp.minimum(jnp.arange(len(x)) + lag, len(x) - 1)]
+
+    centre = means[:, 0] + p[:, 1] * (means[:, 1] - means[:, 0])
+    apart = means - centre[:, None]
+    terms = (
+        slopes * ahead(slopes, lag) * c + apart * ahead(apart, lag) for lag, c in enumerate(band)
+    )
+    return centre, list(map(mixed, terms)), mixed(jnp.abs(slopes) * common)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxdpr._numbers import checks
 from jaxdpr._xla.reductions import sum_all
@@ -87,14 +87,17 @@ class Price(Decision):
 
     Attributes:
         price: What one unit costs, in the units of y.
-        units: The units that each level takes; 1, 2, … by default.
+        units: The units that each level, or each place, takes; 1, 2, … by default.
     """
 
     price: float = checks.field(checks.non_negative)
-    units: Float[ArrayLike, " level"] | None = checks.field(checks.finite, ndim=1, default=None)
+    units: Float[ArrayLike, "*region level"] | None = checks.field(
+        checks.finite, ndim=None, default=None
+    )
 
     def check(self, shape: tuple[int, ...]) -> None:
-        if self.units is not None and (given := np.size(self.units)) != shape[-1]:
+        if self.units is not None and np.shape(self.units) not in (shape, shape[-1:]):
+            given = np.size(self.units)
             raise ValueError(f"units has {given} entries, and the curve {shape[-1]} levels")
 
     def check_open(self, shape: tuple[int, ...]) -> None:
@@ -124,6 +127,32 @@ class Target(Decision):
         beyond = jnp.moveaxis(_as_cost(self.value - jnp.asarray(curves, float), increasing), -1, 0)
         _, sums = lax.scan(lambda total, x: (total + x, total), jnp.zeros_like(beyond[0]), beyond)
         return jnp.moveaxis(sums, 0, -1)
+
+
+class Among(Decision):
+    """A `Price` or `Target` decision that may choose only the `allowed` levels.
+
+    Attributes:
+        decision: What to decide, in each region separately.
+        allowed: Whether each level, or each place, may be chosen.
+    """
+
+    decision: Decision
+    allowed: Bool[ArrayLike, "*region level"] = eqx.field(converter=np.asarray)
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        if not isinstance(self.decision, Decision) or isinstance(self.decision, FleetCost):
+            raise TypeError("Among takes a Price or a Target; a FleetCost has least and most")
+        self.decision.check(shape)
+        allowed = np.asarray(self.allowed)
+        if allowed.shape not in (shape, shape[-1:]):
+            raise ValueError(f"allowed has shape {allowed.shape}, and the curves {shape}")
+        if allowed.dtype != bool or not allowed.any(-1).all():
+            raise ValueError("allowed must be True or False, and True somewhere in each region")
+
+    def costs(self, curves: Curves, increasing: bool) -> Curves:
+        costs = self.decision.costs(curves, increasing)
+        return jnp.where(jnp.broadcast_to(self.allowed, costs.shape), costs, jnp.inf)
 
 
 def as_tuples(value: Any) -> Any:

@@ -21,7 +21,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxdpr._xla.batching import batch_max, rarely, when
 from jaxdpr._xla.fusion import computed_once
 from jaxdpr._xla.selection import k_smallest, marked_slots
-from jaxdpr.curves._dprr.pool import Centre, Pool, Scores, squared_distance
+from jaxdpr.curves._dprr.pool import Centre, Judge, Pool, Scores, squared_distance
 
 PAGE_WIDTH = 256
 MOST_PAGES = 6  # each page adds code to compile, so a larger pool gets wider pages
@@ -119,15 +119,15 @@ class ArchivedPool(eqx.Module):
         bounds = [self._if_in_use(page, move, bound) for page, bound in enumerate(self.bounds)]
         return dataclasses.replace(self, bounds=bounds)
 
-    def bring_forward(self, shortlist: int, mean: Array, weights: Scores) -> tuple[Self, Scores]:
+    def bring_forward(self, shortlist: int, judge: Judge) -> tuple[Self, Scores]:
         """Score the front, after rebuilding it if the bounds cannot prove it has the shortlist."""
         front, nearest_behind = self.front, self._least(lambda page: self.bounds[page])
-        scores = squared_distance(front.curves, mean, weights)
+        scores = judge.scores(front.curves)
         certain = (front.occupied & ~front.candidate & (scores.distance < nearest_behind)).sum()
         # A rebuild cannot help a path that has turned NaN.
         stale = (certain < shortlist) & jnp.isfinite(nearest_behind)
         view, archive = (front, self.bounds, scores), (self.pages, self.size)
-        front, bounds, scores = rarely(stale, _rebuild, view, *archive, mean, weights)
+        front, bounds, scores = rarely(stale, _rebuild, view, *archive, judge)
         return type(self)(*archive, front, bounds), scores
 
     def with_candidates(self, candidate: Bool[Array, " slot"]) -> Self:
@@ -142,18 +142,18 @@ def _at_level(level: ArrayLike, *centres: Centre) -> tuple[Centre, ...]:
 View = tuple[Pool, list[Array], Scores]
 
 
-def _rebuild(view: View, pages: list[Array], size: Array, mean: Array, weights: Scores) -> View:
+def _rebuild(view: View, pages: list[Array], size: Array, judge: Judge) -> View:
     """A front of the candidates and the nearest other curves, and fresh bounds for the rest."""
     front, *_ = view
     curves = jnp.concatenate(pages, axis=1)
     occupied = jnp.arange(curves.shape[1], dtype=jnp.int32) < size
     candidate = jnp.zeros_like(occupied).at[front.serial].set(front.candidate)
-    scores = squared_distance(curves, mean, weights)
+    scores = judge.scores(curves)
     distance = jnp.where(occupied, scores.distance, jnp.inf)
     nearest = k_smallest(jnp.where(candidate, -jnp.inf, distance), front.capacity, occupied)
     column = marked_slots(nearest, front.capacity)
     front = Pool(curves[:, column], candidate[column], column, front.size, front.num_candidates)
-    bound = _round_down(distance, len(mean)).at[column].set(jnp.inf)
+    bound = _round_down(distance, len(curves)).at[column].set(jnp.inf)
     return front, jnp.split(bound, len(pages)), Scores(distance[column], scores.loglik[column])
 
 

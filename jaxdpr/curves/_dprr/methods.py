@@ -50,7 +50,7 @@ class DP(CurveMethod):
 
     def check(self, known: Known) -> None:
         super().check(known)
-        priors.check_against(self.prior, known)
+        priors.check_against(self.prior, self.assume(known))
         self.policy.check_prior(known, lambda: self._extreme_curves(known))
 
     def _extreme_curves(self, known: Known) -> Any:
@@ -70,11 +70,11 @@ class DP(CurveMethod):
 
     @in_each_region
     def estimate(self, state: CurveState) -> Float[Array, " level"]:
-        return posterior_mean(state.pool.front, state.belief, state.known.sigma)
+        return posterior_mean(state.pool.front, state.belief, state.known.likelihood)
 
     @in_each_region
     def posterior(self, state: CurveState) -> Candidates:
-        return Candidates.of(state.pool.front, state.belief, state.known.sigma)
+        return Candidates.of(state.pool.front, state.belief, state.known.likelihood)
 
     def diagnostics(self, state: CurveState) -> dict[str, Array]:
         return {"pool_size": state.pool.size.sum(dtype=jnp.int32)}
@@ -141,7 +141,7 @@ class DPR(DP):
         return state
 
     def _resample(self, key: PRNGKeyArray, state: CurveState, n: Array) -> CurveState:
-        settings = state.belief, state.known.sigma, self.shortlist, self.resample_floor
+        settings = state.belief, state.known.likelihood, self.shortlist, self.resample_floor
 
         def redraw(key: PRNGKeyArray, pool: AnyPool, due: Any = True) -> AnyPool:
             return resample(key, pool, *settings, weighted_distance=self.weighted_distance, due=due)
@@ -170,7 +170,7 @@ class DPR(DP):
     def _too_many_unlikely(self, front: Pool, state: CurveState) -> Bool[Array, ""]:
         if self.resample_share is None:
             return jnp.bool(False)
-        p = posterior(front, state.belief, state.known.sigma)
+        p = posterior(front, state.belief, state.known.likelihood)
         unlikely = (front.candidate & (p <= self.resample_floor)).sum().astype(float)
         # A share typed as 0.3 must mean three of ten, however it rounds.
         return unlikely >= self.resample_share * self.num_candidates * (1 - 1e-6)

@@ -8,16 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxdpr._numbers import checks
-from jaxdpr._xla.reductions import weighted_squares
+from jaxdpr._xla.reductions import add_up, weighted_squares
 from jaxdpr._xla.selection import last_argmax
 from jaxdpr.curves._belief import Belief
+from jaxdpr.curves._noise.outcomes import Outcome
 
 
 class Scores(NamedTuple):
-    """Each curve's squared distance to ȳ, and its log likelihood.
-
-    Both are weighted sums over the levels, so the same class also holds the two sets of weights.
-    """
+    """Each curve's squared distance to ȳ, and its log likelihood."""
 
     distance: Float[Array, " n"]
     loglik: Float[Array, " n"]
@@ -28,7 +26,7 @@ def squared_distance(
 ) -> Any:
     """Σ_x weight(x) (f(x) − target(x))² for each curve f.
 
-    If `weight` is a `Scores`, both sums are taken, and are returned as a `Scores`.
+    If `weight` is a `Scores` of two sets of weights, both sums are taken, and returned as one.
     """
     if len(curves) != len(target):
         raise ValueError(f"the pool has {len(curves)} levels, and the belief {len(target)}")
@@ -47,6 +45,43 @@ class Centre(NamedTuple):
         return cls(belief.mean, belief.weight if by_count else belief.measured)
 
 
+class Judge(NamedTuple):
+    """What scores curves against the data.
+
+    Attributes:
+        centre: The means, and the weight of each in a distance.
+        weight: The weight of each level in the log likelihood.
+        outcome: Its own likelihood; None for normal noise, whose variance is in `weight`.
+    """
+
+    centre: Centre
+    weight: Float[Array, " level"]
+    outcome: Outcome | None
+
+    @classmethod
+    def of(cls, belief: Belief, sigma: Any, by_count: bool = False) -> Self:
+        """`sigma` is one number, one a level, or an `Outcome`."""
+        if isinstance(sigma, Outcome):
+            return cls(Centre.of(belief, by_count), belief.weight, sigma)
+        checks.positive("sigma", sigma, ndim=None)
+        checks.one_a_place("sigma", sigma, belief.mean.shape)
+        return cls(
+            Centre.of(belief, by_count), belief.weight * (-0.5 / checks.real(sigma) ** 2), None
+        )
+
+    def loglik(self, curves: Float[Array, "level curve"]) -> Float[Array, " curve"]:
+        if self.outcome is None:
+            return squared_distance(curves, self.centre.mean, self.weight)
+        each = self.outcome.log_likelihood(curves, self.centre.mean[:, None])
+        return add_up(self.weight[:, None] * each)
+
+    def scores(self, curves: Float[Array, "level curve"]) -> Scores:
+        mean, weight = self.centre
+        if self.outcome is None:  # both are sums of the same squares
+            return squared_distance(curves, mean, Scores(weight, self.weight))
+        return Scores(squared_distance(curves, mean, weight), self.loglik(curves))
+
+
 class AnyPool(Protocol):
     """What DP-R and DP-R&R need from a pool. `Pool` and `ArchivedPool` both provide it."""
 
@@ -63,7 +98,7 @@ class AnyPool(Protocol):
     def add(self, curve: Float[Array, " level"], wanted: Bool[Array, ""], centre: Centre) -> Self:
         """Add the curve if it is `wanted`."""
 
-    def bring_forward(self, shortlist: int, mean: Array, weights: Scores) -> tuple[Self, Scores]:
+    def bring_forward(self, shortlist: int, judge: Judge) -> tuple[Self, Scores]:
         """Put the `shortlist` nearest non-candidates in the front, and score the front's curves."""
 
     def with_candidates(self, candidate: Bool[Array, " slot"]) -> Self:
@@ -158,8 +193,8 @@ class Pool(eqx.Module):
         serial = self.serial[self.size - 1] + 1
         return self.insert(curve, serial, jnp.where(wanted, vacancy, self.capacity))
 
-    def bring_forward(self, shortlist: int, mean: Array, weights: Scores) -> tuple[Self, Scores]:
-        return self, squared_distance(self.curves, mean, weights)
+    def bring_forward(self, shortlist: int, judge: Judge) -> tuple[Self, Scores]:
+        return self, judge.scores(self.curves)
 
     def with_candidates(self, candidate: Bool[Array, " slot"]) -> Self:
         return dataclasses.replace(self, candidate=candidate)

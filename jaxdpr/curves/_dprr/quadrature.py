@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxdpr._xla.batching import batch_max, paths_last
 from jaxdpr._xla.fusion import computed_once
-from jaxdpr._xla.reductions import greatest, largest_weighted_sum, least, weighted_sum
+from jaxdpr._xla.reductions import greatest, largest_weighted_sum, least, total, weighted_sum
 
 REACH = 5.0  # nodes extend this far from each centre, which misses under 1e-6 of its mass
 NEGLIGIBLE = 3e-7  # a candidate whose gain is below this fraction of the largest needs no nodes
@@ -100,6 +100,30 @@ def expected_best_gain(
     stakes = greatest(gains)
     matters = stakes > NEGLIGIBLE * greatest(stakes)[None]
     return _integrate(largest_weighted_sum(gains), centres, matters, grid)
+
+
+@paths_last
+def log_distant_gain(
+    centres: Candidatewise, gains: Float[Array, "choice candidate ..."]
+) -> Float[Array, "..."]:
+    """The leading terms of the log of `expected_best_gain`, where no node reaches a gain.
+
+    The candidates that favour a choice, with gains A in all, are merged into one, and so are those
+    against it, with losses B. If their centres lie d apart, the choice wins on a result z =
+    log(B/A)/d − d/2 beyond the first centre, and the log of the expected gain nears log A − z²/2.
+    """
+    contrast, log_for, log_odds = _for_and_against(jnp.moveaxis(gains, 1, 0))
+    apart = jnp.abs(computed_once(total)(contrast * centres[:, None]))
+    z = jnp.maximum(log_odds / apart - apart / 2, 0)
+    return greatest(log_for - z**2 / 2, (log_for > -jnp.inf) & (apart > 0))
+
+
+@computed_once
+def _for_and_against(gains: Float[Array, "candidate choice ..."]) -> tuple[Array, Array, Array]:
+    """Weights whose sum with the centres is d, and then log A and log(B/A)."""
+    favour, against = computed_once(lambda: [total(jnp.maximum(x, 0)) for x in (gains, -gains)])()
+    contrast = jnp.where(gains == 0, 0, gains / jnp.where(gains > 0, favour[None], against[None]))
+    return contrast, jnp.log(favour), jnp.log(against) - jnp.log(favour)
 
 
 @paths_last

@@ -14,29 +14,27 @@ from jaxdpr._xla.random_bits import key_words
 from jaxdpr._xla.reductions import Mask, count, softmax, weighted_mean
 from jaxdpr._xla.selection import k_smallest, last, minima, sample_slots, slots
 from jaxdpr.curves._belief import Belief
-from jaxdpr.curves._dprr.pool import AnyPool, Centre, Pool, Scores, squared_distance
+from jaxdpr.curves._dprr.pool import AnyPool, Centre, Judge, Pool, Scores
+from jaxdpr.curves._noise.outcomes import Outcome
 
 SomePool = TypeVar("SomePool", bound=AnyPool)
 
 
-def _likelihood_weight(belief: Belief, sigma: ArrayLike) -> Float[Array, " level"]:
-    checks.positive("sigma", sigma)
-    return belief.weight * (-0.5 / sigma**2)
-
-
-def posterior(pool: Pool, belief: Belief, sigma: ArrayLike) -> Float[Array, " slot"]:
+def posterior(pool: Pool, belief: Belief, sigma: ArrayLike | Outcome) -> Float[Array, " slot"]:
     """The probability of each curve of the pool, which is zero unless it is a candidate.
 
     p = softmax(ℓ),   ℓ(f) = −Σ_x w(x) (f(x) − ȳ(x))² / 2σ²
 
     Here w and ȳ are the counts and means of `belief`, and σ is the standard deviation of a
-    measurement. The prior is uniform over the candidates.
+    measurement, which may have an entry for each level. Given an outcome such as `Poisson()` in
+    place of σ, ℓ is that outcome's log likelihood. The prior is uniform over the candidates.
     """
-    loglik = squared_distance(pool.curves, belief.mean, _likelihood_weight(belief, sigma))
-    return softmax(loglik, pool.candidate)
+    return softmax(Judge.of(belief, sigma).loglik(pool.curves), pool.candidate)
 
 
-def posterior_mean(pool: Pool, belief: Belief, sigma: ArrayLike) -> Float[Array, " level"]:
+def posterior_mean(
+    pool: Pool, belief: Belief, sigma: ArrayLike | Outcome
+) -> Float[Array, " level"]:
     """The posterior mean f̄ = Σ p_l f_l of the candidates f_l, with p from `posterior`."""
     p = posterior(pool, belief, sigma)
     return weighted_mean(p[:, None], pool.curves.T, near=pool.curves[:, p.argmax()])
@@ -76,7 +74,7 @@ def resample(
     key: PRNGKeyArray,
     pool: SomePool,
     belief: Belief,
-    sigma: ArrayLike,
+    sigma: ArrayLike | Outcome,
     shortlist: int,
     floor: ArrayLike,
     *,
@@ -92,15 +90,14 @@ def resample(
         key: The random key of that draw.
         pool: The curves, with the current candidates marked.
         belief: The data.
-        sigma: The standard deviation of a measurement.
+        sigma: The standard deviation of a measurement, or an outcome, as for `posterior`.
         shortlist: The new candidates come from this many curves that are nearest to ȳ.
         floor: Candidates with at most this probability are dropped. The least likely always is.
         weighted_distance: Weigh each level by its count in the distance to ȳ, and not equally.
         due: If False, the candidates stay as they are. It may be traced.
     """
     checks.integer("shortlist", shortlist, least=2)
-    weights = Scores(Centre.of(belief, weighted_distance).weight, _likelihood_weight(belief, sigma))
-    pool, scores = pool.bring_forward(shortlist, belief.mean, weights)
+    pool, scores = pool.bring_forward(shortlist, Judge.of(belief, sigma, weighted_distance))
     front, floor = pool.front, jnp.asarray(floor, scores.distance.dtype)
     arrays = key_words(key), front.serial, front.candidate, front.size, scores, floor
     drawn = _redraw(*arrays, shortlist=int(shortlist), num_candidates=front.num_candidates)

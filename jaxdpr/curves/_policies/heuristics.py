@@ -11,7 +11,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from jaxdpr._numbers import checks
 from jaxdpr.curves._decisions.objectives import Curves, Decision
 from jaxdpr.curves._known import Known
-from jaxdpr.curves._policies.policy import Knowledge, Purposeful, least_measured
+from jaxdpr.curves._policies.policy import Knowledge, Purposeful, anywhere, least_measured
 
 
 class _Deciding(Purposeful):
@@ -26,7 +26,7 @@ class _Deciding(Purposeful):
     def _best_under(self, curves: Curves, knowledge: Knowledge) -> Int[Array, ""]:
         known = knowledge.known
         best = self.aim(known).best(curves, known.increasing)
-        return least_measured(knowledge.belief, jax.nn.one_hot(best, known.levels, dtype=bool))
+        return least_measured(knowledge, jax.nn.one_hot(best, known.levels, dtype=bool))
 
 
 class Greedy(_Deciding):
@@ -47,9 +47,10 @@ class EpsilonGreedy(Greedy):
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
         coin, place = jax.random.split(key)
-        anywhere = jax.random.randint(place, (), 0, knowledge.known.places)
         explore = jax.random.bernoulli(coin, self.epsilon)
-        return jnp.where(explore, anywhere, super().choose(key, knowledge, n))
+        return jnp.where(
+            explore, anywhere(place, knowledge.known), super().choose(key, knowledge, n)
+        )
 
 
 class ThompsonSampling(_Deciding):

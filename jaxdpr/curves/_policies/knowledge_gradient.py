@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxdpr._numbers import checks
-from jaxdpr.curves._belief import Belief
 from jaxdpr.curves._decisions.objectives import (
     Decision,
     Objective,
@@ -56,7 +55,8 @@ class KnowledgeGradient(Purposeful):
     """The policy that measures the place with the largest knowledge gradient ν.
 
     ν is the expected gain in the objective from one more measurement; see `knowledge_gradient`.
-    With DP, DP-R or DP-R&R this is KGDP (Chen et al. 2015). Ties go to the least measured place.
+    With DP, DP-R or DP-R&R this is KGDP (Chen et al. 2015). Places are ranked by log ν, so the
+    ranking holds where ν itself would underflow. Ties go to the least measured place.
 
     Attributes:
         objective: What to measure for; by default, the problem's.
@@ -67,11 +67,13 @@ class KnowledgeGradient(Purposeful):
         lookahead: Value each place as if it were measured this many times. Above one, this credits
             places where several measurements could change the decision, though a single one could
             not.
+        first_levels: Begin by measuring this many levels of each region, as far apart as possible.
     """
 
     published: bool = checks.field(checks.boolean, default=False, static=True)
     exploration: float = checks.field(checks.within, 0, 1, default=0.5)
     lookahead: float = checks.field(checks.positive, default=1.0)
+    first_levels: int = checks.field(checks.integer, least=0, default=0, static=True)
 
     def check(self, known: Known) -> None:
         informative(self.aim(known), known.shape)
@@ -81,15 +83,29 @@ class KnowledgeGradient(Purposeful):
             check_disagreement(self.aim(known), extremes, known.increasing)
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Int[Array, ""]:
-        known, belief = knowledge.known, knowledge.belief
+        known, count = knowledge.known, knowledge.belief.count
         sigma = known.sigma / jnp.sqrt(self.lookahead)
-        values = knowledge.posterior.leading_values(self.aim(known), sigma, known.increasing)
-        return self.pick(values, belief, n)
-
-    def pick(self, values: Float[Array, "*place"], belief: Belief, n: Array) -> Int[Array, ""]:
-        """The place of measurement n, given the knowledge gradient `values` of all places."""
+        logs = knowledge.posterior.log_values(self.aim(known), sigma, known.increasing, known.open)
+        best = (logs == logs.max()) & known.open
         if self.published:
-            return values.argmax()
-        due = self.exploration * jnp.asarray(n, values.dtype) / values.size
-        neglected = belief.weight.min() + 1 <= due
-        return least_measured(belief, neglected | (values == values.max()))
+            place = best.argmax()
+        else:
+            due = (
+                self.exploration * jnp.asarray(n, logs.dtype) / known.open.sum().astype(logs.dtype)
+            )
+            fewest = jnp.where(known.open, count.astype(logs.dtype), jnp.inf).min()
+            place = least_measured(knowledge, (fewest + 1 <= due) | best)
+        if not self.first_levels:
+            return place
+        urgency = _unexplored(count > 0, known.open, self.first_levels)
+        return jnp.where(urgency.max() > 0, urgency.argmax(), place)
+
+
+def _unexplored(measured: Array, measurable: Array, wanted: int) -> Int[Array, "*region level"]:
+    """Positive in regions with too few measured levels: the fewer and the farther, the larger."""
+    levels = jnp.arange(measured.shape[-1], dtype=jnp.int32)
+    apart = jnp.abs(levels[:, None] - levels[None])
+    apart = jnp.broadcast_to(apart, (*measured.shape, len(levels)))
+    distance = jnp.where(measured[..., None, :], apart, len(levels)).min(-1)
+    lacking = wanted - measured.sum(-1, keepdims=True, dtype=jnp.int32)
+    return jnp.where(measurable & ~measured & (lacking > 0), lacking * len(levels) + distance, 0)

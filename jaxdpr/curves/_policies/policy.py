@@ -81,16 +81,33 @@ class Purposeful(Policy):
         return known.objective if self.objective is None else self.objective
 
 
-def least_measured(belief: Belief, among: Bool[Array, "*region level"]) -> Int[Array, ""]:
-    """Of the places that `among` marks, the first that has the fewest measurements."""
-    return jnp.where(among, belief.weight, jnp.inf).argmin()
+def least_measured(knowledge: Knowledge, among: Bool[Array, "*region level"]) -> Int[Array, ""]:
+    """Of the measurable places, the first with the fewest measurements, `among` these if any is."""
+    count, known = knowledge.belief.count.astype(float), knowledge.known
+    if known.measurable is not None:
+        among = known.open & (among | ~(among & known.open).any())
+    return jnp.where(among, count, jnp.inf).argmin()
+
+
+def measurable_place(known: Known, rank: Array) -> Int[Array, ""]:
+    """The measurable place of this rank, counting from zero and starting again at the end."""
+    if known.measurable is None:
+        return rank % known.places
+    seen = jnp.cumsum(known.open.ravel(), dtype=rank.dtype)
+    return (seen <= rank % seen[-1]).sum(dtype=rank.dtype)
+
+
+def anywhere(key: PRNGKeyArray, known: Known) -> Int[Array, ""]:
+    """A measurable place, drawn uniformly."""
+    places = known.places if known.measurable is None else known.open.sum()
+    return measurable_place(known, jax.random.randint(key, (), 0, places))
 
 
 class RoundRobin(Policy):
     """The policy that measures every place in turn, and then starts again."""
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
-        return (n - 1) % knowledge.known.places
+        return measurable_place(knowledge.known, jnp.asarray(n - 1))
 
 
 class Schedule(Policy):
@@ -109,6 +126,7 @@ class Schedule(Policy):
     def check(self, known: Known) -> None:
         if (highest := np.max(self.levels)) >= known.places:
             raise ValueError(f"levels run from 0 to {known.places - 1}; the schedule has {highest}")
+        _check_measurable("the schedule has", np.asarray(self.levels), known)
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
         levels = jnp.asarray(self.levels)
@@ -133,6 +151,8 @@ class Random(Policy):
             _check_one_a_level(self.shares, known)
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
+        if self.shares is None:
+            return anywhere(key, knowledge.known)
         return jax.random.choice(key, knowledge.known.places, p=self.shares)
 
 
@@ -152,7 +172,7 @@ class Proportions(Policy):
         _check_one_a_level(self.shares, known)
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
-        shares, count = jnp.asarray(self.shares), knowledge.belief.weight.ravel()
+        shares, count = jnp.asarray(self.shares), knowledge.belief.count.ravel().astype(float)
         behind = shares / shares.sum() * jnp.asarray(n, count.dtype) - count
         return jnp.where(shares > 0, behind, -jnp.inf).argmax()
 
@@ -165,3 +185,11 @@ def _check_shares(shares: Any) -> None:
 def _check_one_a_level(shares: Any, known: Known) -> None:
     if len(shares) != known.places:
         raise ValueError(f"shares has {len(shares)} entries, and the problem {known.places} levels")
+    if not checks.is_traced(shares):
+        _check_measurable("shares is positive at", np.flatnonzero(shares), known)
+
+
+def _check_measurable(subject: str, places: np.ndarray, known: Known) -> None:
+    if known.measurable is not None:
+        for place in places[~np.broadcast_to(known.measurable, known.shape).ravel()[places]][:1]:
+            raise ValueError(f"{subject} place {place}, which may not be measured")

@@ -1,1 +1,1 @@
-"""The statistics behind `fit` and `suggest`: noise, prior, posterior and decision."""
+"""From a table to a curve method, and back: tallies, places, beliefs and doubts."""

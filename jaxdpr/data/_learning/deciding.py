@@ -1,135 +1,127 @@
-"""The recommended method's posterior, decision and next measurements, as one compiled program."""
+"""Run a curve method on a table's measurements, as one compiled program for each command.
 
+Everything here is in float64, whatever the caller's setting, and comes back as NumPy arrays.
+"""
+
+import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxdpr._xla.compiler import jit_unoptimised
-from jaxdpr.curves import (
-    Belief,
-    Decision,
-    Gaussian,
-    KnowledgeGradient,
-    SortedUniform,
-    monotone_estimate,
-    monotone_interval,
-    recommended,
-    smooth_posterior,
-)
-from jaxdpr.curves._decisions.objectives import Curves, Objective
-from jaxdpr.data._learning.places import Places
+from jaxdpr.curves._batches import plan
+from jaxdpr.curves._belief import Belief
+from jaxdpr.curves._decisions.objectives import Curves, Decision, Entropy
+from jaxdpr.curves._known import Known
+from jaxdpr.curves._methods import CurveMethod, CurveState
+from jaxdpr.curves._policies.policy import Knowledge
+from jaxdpr.study._simulate import PathKeys, path_keys, seed_words
 
-# Work is batch × groups × levels³. When it is small, compiling takes longer than running.
-SMALL_WORK, LARGEST_WORK = 10**7, 10**10
+SMALL_WORK = 10**7  # operations, roughly; below this, optimising takes longer than running
+
+
+class Rows(NamedTuple):
+    """The measurements in their order, padded to `known.steps`."""
+
+    place: Int[np.ndarray, " step"]
+    y: Float[np.ndarray, " step"]
+
+
+class Fitted(NamedTuple):
+    """Arrays of groups × levels, and a `Noise` that holds more of them."""
+
+    estimate: Any
+    low: Any
+    high: Any
+    noise: Any
 
 
 class Findings(NamedTuple):
-    """The posterior curves, the level `chosen` in each group, and the measurements to make."""
+    """The curves, the level `chosen` in each group, and the measurements to make."""
 
-    estimate: Curves
-    low: Curves
-    high: Curves
-    std: Curves
+    curves: Fitted
     chosen: Int[Array, " group"] | None
+    total_error: Any
     batch: Int[Array, " batch"]
-    """The measurements to make, as positions among the allowed places."""
+    """The places to measure."""
     batch_values: Float[Array, " batch"]
-    values: Float[Array, " allowed"]
-    """The value of measuring at each allowed place, when the last of the batch was chosen."""
+    values: Any
+    """The value of the first measurement at each place."""
 
 
-class Among(Decision):
-    """Make `decision` in each group separately, choosing only among the `allowed` levels."""
-
-    decision: Decision
-    allowed: Bool[Array, "group level"]
-
-    def costs(self, curves: Curves, increasing: bool) -> Curves:
-        def in_group(decision: Decision, own: Array, allowed: Array) -> Array:
-            costs = decision.costs(own, increasing)
-            return jnp.where(jnp.broadcast_to(allowed, own.shape), costs, jnp.inf)
-
-        return jax.vmap(in_group, (0, -2, 0), -2)(self.decision, curves, self.allowed)
-
-    @classmethod
-    def of(cls, decisions: list[Any], allowed: Any) -> "Among":
-        return cls(jax.tree.map(lambda *leaves: np.stack(leaves), *decisions), allowed)
+def fit_curves(method: CurveMethod, known: Known, belief: Belief, confidence: float) -> Fitted:
+    return _run(_fit, 1000 * belief.mean.size, method, known, belief, np.float64(confidence))
 
 
 def decide(
-    places: Places,
-    sigma: Float[np.ndarray, " group"],
-    widening: Float[np.ndarray, "group 1"],
-    ranges: Float[np.ndarray, "group 2"],
-    objective: Objective,
-    increasing: bool,
-    batch: int,
+    method: CurveMethod, known: Known, belief: Belief, rows: Rows | None, seed: int, batch: int
 ) -> Findings:
-    """Compute the posterior, the levels to deploy and the next `batch` measurements.
+    """What path 0 of a study with this seed would make of the measurements, and measure next."""
+    work = batch * known.places * known.levels**2 + 10**4 * known.steps * (rows is not None)
+    return _run(_decide, work, method, known, belief, rows, seed_words(seed), batch)
 
-    This runs in float64, whatever the caller's setting, and returns NumPy arrays.
-    Intervals are stretched by `widening`, since σ may be only an estimate.
-    """
-    groups, levels = places.level.shape
-    if batch > (most := LARGEST_WORK // (groups * levels**3)):
-        raise ValueError(f"--batch must be at most {most:,} with this many groups and levels")
-    program = _decide_small if batch * groups * levels**3 < SMALL_WORK else _decide_large
-    policy = recommended(SortedUniform(*ranges[0])).policy
-    allowed = np.flatnonzero(places.allowed)
+
+def _run(function: Callable[..., Any], work: int, *arguments: Any) -> Any:
+    numbers, rest = eqx.partition(arguments, lambda x: eqx.is_array(x) or isinstance(x, float))
+    leaves, treedef = jax.tree.flatten(rest)
     with jax.enable_x64():
-        given = places, allowed, sigma, widening, ranges, objective, policy
-        findings = jax.device_get(program(*given, increasing, batch))
-    if not np.isfinite([*findings.estimate.ravel(), *findings.values]).all():
-        raise ValueError("--sigma, the weights and the range of y are too far apart for float64")
-    return findings
+        program = _small if work < SMALL_WORK else _large
+        return jax.device_get(program(function, treedef, tuple(leaves), numbers))
+
+
+def _call(function: Callable[..., Any], treedef: Any, leaves: tuple[Any, ...], numbers: Any) -> Any:
+    return function(*eqx.combine(numbers, treedef.unflatten(leaves)))
+
+
+_small = jit_unoptimised(_call, static_argnums=(0, 1, 2))
+_large = jax.jit(_call, static_argnums=(0, 1, 2))
+
+
+def _believing(method: CurveMethod, key: Array, known: Known, belief: Belief) -> CurveState:
+    return method.digest(dataclasses.replace(method.init(key, known), belief=belief))
+
+
+def _replaying(method: CurveMethod, keys: PathKeys, known: Known, rows: Rows, count: Array) -> Any:
+    def tell(index: Array, state: CurveState) -> CurveState:
+        place, y = (jnp.asarray(column)[index] for column in rows)
+        return method.tell(jax.random.fold_in(keys.tell, index + 1), state, place, y, index + 1)
+
+    return lax.fori_loop(jnp.int32(0), count, tell, method.init(keys.init, known))
+
+
+def _fitted(method: CurveMethod, state: CurveState, confidence: Any) -> Fitted:
+    return Fitted(method.estimate(state), *method.interval(state, confidence), method.noise(state))
+
+
+def _fit(method: CurveMethod, known: Known, belief: Belief, confidence: Array) -> Fitted:
+    return _fitted(method, _believing(method, jax.random.key(0), known, belief), confidence)
 
 
 def _decide(
-    places: Any,
-    allowed: Int[Array, " allowed"],
-    sigma: Float[Array, " group"],
-    widening: Float[Array, "group 1"],
-    ranges: Float[Array, "group 2"],
-    objective: Objective,
-    policy: KnowledgeGradient,
-    increasing: bool,
-    batch: int,
+    method: CurveMethod, known: Known, belief: Belief, rows: Rows | None, seed: Array, batch: int
 ) -> Findings:
-    def in_group(own: Any, sigma: Array, low: Array, high: Array) -> Gaussian:
-        return smooth_posterior(own.weight, own.mean, sigma, low, high, increasing, own.level)
-
-    posterior = jax.vmap(in_group)(places, sigma, *ranges.T)
-    # Infinite variance keeps the padding of a group with few levels out of its fit.
-    real = Gaussian(
-        posterior.mean, jnp.where(places.present[..., None], posterior.covariance, jnp.inf)
-    )
-    estimate = monotone_estimate(real, increasing)
-    chosen = None
+    keys, count = path_keys(seed, jnp.uint32(0)), belief.count.sum(dtype=jnp.int32)
+    if rows is None:
+        state = _believing(method, keys.init, known, belief)
+    else:
+        state = _replaying(method, keys, known, rows, count)
+    curves, chosen, error = _fitted(method, state, 0.95), None, None
+    objective = known.objective or Entropy()
     if isinstance(objective, Decision):
-        chosen = objective.best(estimate, increasing)
+        chosen = objective.best(curves.estimate, known.increasing)
+        error = method.total_error(state, chosen)
 
-    # Assume that the next measurement has the average weight of its group's rows.
-    rows, weight = places.rows.sum(1).astype(float), places.weight.sum(1)
-    noise = sigma / jnp.sqrt(jnp.where(rows > 0, weight / rows, 1))
+    def values(knowledge: Knowledge, place: Array) -> tuple[Array, Curves]:
+        times, sigma = getattr(method.policy, "lookahead", 1.0), knowledge.known.sigma
+        all_values = knowledge.posterior.values(objective, sigma / times**0.5, known.increasing)
+        return all_values.ravel()[place] / times, all_values / times
 
-    def add_to_batch(carry: tuple[Any, Array, Array], _: None) -> tuple[Any, tuple[Array, Array]]:
-        posterior, count = carry[:2]
-        values = posterior.values(objective, noise[:, None] / policy.lookahead**0.5, increasing)
-        values = values.ravel()[allowed] / policy.lookahead
-        pick = policy.pick(values, Belief(count, values, values), count.sum() + 1)
-        posterior = posterior.awaiting(allowed[pick], noise[allowed[pick] // estimate.shape[1]])
-        return (posterior, count.at[pick].add(1), values), (pick, values[pick])
-
-    start = posterior, places.rows.ravel()[allowed], jnp.zeros(len(allowed))
-    (*_, values), picks = lax.scan(add_to_batch, start, length=batch)
-    wider = Gaussian(real.mean, real.covariance * widening[..., None] ** 2)
-    interval = monotone_interval(wider, increasing)
-    return Findings(estimate, *interval, posterior.std, chosen, *picks, values)
-
-
-_decide_small = jit_unoptimised(_decide, static_argnames=("increasing", "batch"))
-_decide_large = jax.jit(_decide, static_argnames=("increasing", "batch"))
+    key = jax.random.fold_in(keys.ask, count + 1)
+    places, (own, everywhere) = plan(method, key, state, count + 1, batch, values)
+    return Findings(curves, chosen, error, places, own, everywhere[0])

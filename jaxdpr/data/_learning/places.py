@@ -1,4 +1,4 @@
-"""Lay out the places, each a level of a group, that `suggest` may measure or deploy."""
+"""Lay out the places, each a level of a group, that a curve method is run on."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -13,6 +13,7 @@ from jaxdpr.curves._decisions.allocation import BudgetInGap
 from jaxdpr.data._learning.tally import Tally, for_each_group
 from jaxdpr.data._wording import plain
 
+LARGEST_FIT, LARGEST_PADDED = 10**7, 10**4  # groups × the levels of the largest
 MOST_LEVELS = 200
 MOST_GROUPS = 1_000
 LARGEST_WORK = 10**8  # groups × levels³
@@ -33,6 +34,41 @@ class Places(NamedTuple):
     rows: Int[np.ndarray, "group level"]
     weight: Float[np.ndarray, "group level"]
     mean: Float[np.ndarray, "group level"]
+    squares: Float[np.ndarray, "group level"]
+    lowest: Float[np.ndarray, "group level"]
+    highest: Float[np.ndarray, "group level"]
+    whole: Bool[np.ndarray, "group level"]
+    located: Int[np.ndarray, " place"]
+    """Where each place of the tally lies in these arrays, once they are flattened."""
+
+
+def _filled(tally: Tally, level: Any, present: Any, allowed: Any, column: Any) -> Places:
+    index = tally.group * level.shape[1] + column
+    empty = np.int32(0), 0.0, 0.0, 0.0, np.inf, -np.inf, True
+    data = [np.full(level.shape, nothing) for nothing in empty]
+    for array, name in zip(data, Places._fields[3:], strict=False):
+        array.flat[index] = getattr(tally, name)
+    return Places(level, present, allowed, *data, index)  # type: ignore[call-arg]
+
+
+def as_measured(tally: Tally) -> Places:
+    """Each group's own levels. Small tables are padded, so that they share a compiled program."""
+    lengths = np.bincount(tally.group)
+    if len(lengths) * lengths.max() > LARGEST_FIT:
+        raise ValueError(
+            f"{len(lengths):,} groups × {lengths.max():,} levels is past the limit of "
+            f"{LARGEST_FIT:,}; round x, or fit the largest group alone"
+        )
+    width, first = int(lengths.max()), np.cumsum(lengths) - lengths
+    columns = np.arange(size_class(width) if len(lengths) * width < LARGEST_PADDED else width)
+    level = tally.level[first[:, None] + np.minimum(columns, lengths[:, None] - 1)]
+    present = columns < lengths[:, None]
+    return _filled(tally, level, present, present, np.arange(len(tally.group)) - first[tally.group])
+
+
+def size_class(size: int) -> int:
+    """The least power of four, from 16 on, that is at least `size`."""
+    return max(16, 4 ** ((size - 1).bit_length() + 1 >> 1))
 
 
 def lay_out(tally: Tally, levels: Any, least: Any, most: Any) -> Places:
@@ -63,10 +99,8 @@ def lay_out(tally: Tally, levels: Any, least: Any, most: Any) -> Places:
             f"{plain(level[group, 0])} to {plain(level[group, -1])}; --levels adds more"
         )
 
-    data = np.zeros((3, *level.shape))
     column = np.concatenate(list(map(np.searchsorted, rows, own_levels)))
-    data[:, tally.group, column] = tally.rows, tally.weight, tally.mean
-    return Places(level, present, allowed, data[0].astype(np.int32), data[1], data[2])
+    return _filled(tally, level, present, allowed, column)
 
 
 def _check_size(groups: int, levels: int) -> None:

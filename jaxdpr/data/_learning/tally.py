@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxdpr.data._reading.entries import as_name
 from jaxdpr.data._wording import some
 
 ONLY_GROUP = "all"  # the name of the group in a table without any
 MOST_GROUPS = 10_000
+LEAST_COPIED = 6  # distinct values; fewer could all repeat alike by chance
 
 
 class Tally(NamedTuple):
@@ -27,19 +28,25 @@ class Tally(NamedTuple):
     mean: Float[np.ndarray, " place"]
     squares: Float[np.ndarray, " place"]
     """Σ w (y − ȳ)²."""
-
-    def total(self, values: np.ndarray) -> Float[np.ndarray, " group"]:
-        return np.bincount(self.group, values, len(self.groups))
+    lowest: Float[np.ndarray, " place"]
+    highest: Float[np.ndarray, " place"]
+    whole: Bool[np.ndarray, " place"]
+    place: Int[np.ndarray, " row"]
+    """The place of each row."""
+    copies: int
+    """How many times every row was there, if they were counted once."""
 
     def split(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, np.searchsorted(self.group, range(1, len(self.groups))))
 
-    def measured(self) -> "Tally":
-        return Tally(self.groups, *(np.compress(self.weight > 0, column) for column in self[1:]))
 
+def tally_rows(
+    columns: Mapping[str, np.ndarray], more_groups: Iterable[str] = (), once: bool = False
+) -> Tally:
+    """Tally the rows by place. They are sorted first, so their order cannot affect rounding.
 
-def tally_rows(columns: Mapping[str, np.ndarray], more_groups: Iterable[str] = ()) -> Tally:
-    """Tally the rows by place. They are sorted first, so their order cannot affect rounding."""
+    With `once`, a table that holds every row the same number of times counts each of them once.
+    """
     x, y = columns["x"], columns["y"]
     w = columns.get("weight", np.ones_like(y))
     if "group" in columns:
@@ -59,6 +66,10 @@ def tally_rows(columns: Mapping[str, np.ndarray], more_groups: Iterable[str] = (
     is_first = np.ones(len(y), bool)
     is_first[1:] = (np.diff(group) != 0) | (np.diff(x) != 0)
     place, first = np.cumsum(is_first) - 1, np.flatnonzero(is_first)
+    by_row = np.empty_like(place)
+    by_row[order] = place
+    copies = _copies(is_first, y, w) if once else 1
+    w = np.where(np.arange(len(w)) % copies == 0, w, 0)
 
     def total(values: np.ndarray) -> np.ndarray:
         return np.bincount(place, values).astype(float)
@@ -70,7 +81,19 @@ def tally_rows(columns: Mapping[str, np.ndarray], more_groups: Iterable[str] = (
     shift = total(w * apart) / np.where(weight > 0, weight, 1)
     squares = total(w * (apart - shift[place]) ** 2)
     count = total(w > 0).astype(int)
-    return Tally(groups, group[first], x[first], count, weight, origin + shift, squares)
+    lowest = np.minimum.reduceat(np.where(w > 0, y, np.inf), first)
+    highest = np.maximum.reduceat(np.where(w > 0, y, -np.inf), first)
+    scatter = squares, lowest, highest, total((w > 0) & (y != np.round(y))) == 0
+    return Tally(
+        groups, group[first], x[first], count, weight, origin + shift, *scatter, by_row, copies
+    )
+
+
+def _copies(is_first: np.ndarray, y: np.ndarray, w: np.ndarray) -> int:
+    """The number that divides the count of every distinct row, among sorted rows."""
+    is_new = is_first | (y != np.roll(y, 1)) | (w != np.roll(w, 1))
+    copies = int(np.gcd.reduce(np.diff(np.flatnonzero(is_new), append=len(y))))
+    return copies if copies > 1 and len(np.unique(y)) >= LEAST_COPIED else 1
 
 
 def _in_order(names: set[str]) -> tuple[str, ...]:

@@ -62,7 +62,9 @@ def from_frame(frame: Any, wanted: Sequence[Any]) -> RawColumns:
     columns = [
         column.to_numpy(float, na_value=float("nan"))
         if column.dtype.kind == "f"
-        else column.to_numpy(None if column.dtype in (int, bool) else object, na_value=None)
+        else column.to_numpy()
+        if column.dtype in (int, bool)
+        else column.to_numpy(object, na_value=None)
         for column in (frame.iloc[:, place] for place in places)
     ]
     return RawColumns([as_name(frame.columns[place]) for place in places], columns, frame.index)

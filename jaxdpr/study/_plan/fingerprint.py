@@ -139,14 +139,16 @@ def _plain_text(value: Any) -> str | None:
 def _parts(value: Any) -> list[tuple[str, Any]]:
     """The parts of a value, each with the suffix that names it, such as ".sigma" or "[0]"."""
     if dataclasses.is_dataclass(value):
-        return [(f".{f.name}", getattr(value, f.name, None)) for f in dataclasses.fields(value)]
+        names = [field.name for field in dataclasses.fields(value)]
+        names += ["revision"] * hasattr(value, "revision")  # of a built-in whose results changed
+        return [(f".{name}", getattr(value, name, None)) for name in names]
     if isinstance(value, Mapping):
         return [(f"[{_plain_text(k) or i}]", v) for i, (k, v) in enumerate(value.items())]
     if isinstance(value, list | tuple):
         return [(f"[{index}]", item) for index, item in enumerate(value)]
-    for kind, names in _WRAPPERS.items():
+    for kind, parts in _WRAPPERS.items():
         if isinstance(value, kind):
-            return [(f".{name}", getattr(value, name)) for name in names]
+            return [(f".{name}", getattr(value, name)) for name in parts]
     if callable(value) and not _is_users(type(value)):
         for name in ("__wrapped__", "fun", "__name__"):  # jax.jit, jax.custom_jvp, a ufunc
             if hasattr(value, name):

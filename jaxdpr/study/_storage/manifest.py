@@ -132,11 +132,13 @@ def _differences(stored: Facts, asked: Facts) -> list[str]:
     """Describe the facts that changed or, if none did, those that only one side has.
 
     A fact that only one side has is usually the result of another's change, so it would be noise.
+    One that is None counts as absent, so a store outlives the addition of an optional field.
     """
+    one_sided = [name for name in asked.keys() ^ stored.keys() if (asked | stored)[name] != "None"]
     changed = [name for name in asked if name in stored and asked[name] != stored[name]]
     return [
         f"{name} has changed"
         if name.startswith("the code of")
         else f"{name} is {asked.get(name, 'absent')}, but {stored.get(name, 'absent')} in the store"
-        for name in changed or sorted(asked.keys() ^ stored.keys())
+        for name in changed or sorted(one_sided)
     ]

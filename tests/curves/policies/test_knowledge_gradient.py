@@ -7,12 +7,16 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+import jaxdpr as jd
 from jaxdpr.curves import (
     Candidates,
     Entropy,
     FleetCost,
     Gaussian,
+    KnowledgeGradient,
+    NoisyCurve,
     Price,
+    RawMeans,
     Target,
     knowledge_gradient,
 )
@@ -74,7 +78,7 @@ def test_reference_values():
 
 @pytest.mark.parametrize("sigma", [1e-9, 1e-3, 1e-2, 0.1, 0.3, 1, 3, 10, 1e3])
 def test_values_match_enumeration_at_any_noise(sigma):
-    leading = eqx.filter_jit(Candidates.leading_values)
+    leading = eqx.filter_jit(Candidates.log_values)
     for seed in range(6):
         curves, p = random_candidates(seed)
         expected = by_enumeration(curves, p, sigma)
@@ -83,8 +87,8 @@ def test_values_match_enumeration_at_any_noise(sigma):
         assert values.min() >= 0
         np.testing.assert_allclose(values, expected, atol=tolerance, rtol=0)
         candidates = Candidates(jnp.array(curves), jnp.array(p))
-        chosen = leading(candidates, FleetCost(BUDGET), jnp.array(sigma), False).argmax()
-        assert expected.flat[chosen] >= expected.max() - 2 * tolerance
+        chosen = leading(candidates, FleetCost(BUDGET), jnp.array(sigma), False, True).argmax()
+        assert expected.flat[int(chosen)] >= expected.max() - 2 * tolerance
 
 
 def test_values_are_accurate_when_only_a_far_tail_can_change_the_decision():
@@ -100,16 +104,21 @@ def test_values_are_accurate_when_only_a_far_tail_can_change_the_decision():
 
 
 @pytest.mark.parametrize("side", [1, -1])
-def test_a_policy_sees_tails_to_five_sigma_on_either_side(side):
-    """Where ν turns to zero decides how soon the published rule stalls."""
-    leading = eqx.filter_jit(Candidates.leading_values)
-    for kink, seen in ((4.5, True), (5.5, False)):
-        # The unlikely candidate takes over at `kink`, counted from its own centre at level 0.
-        odds = np.exp(-kink - 0.5)
-        curves = jnp.array([[0.0, 0.0], [side, side - 2]])
-        candidates = Candidates(curves, jnp.array([1, odds]) / (1 + float(odds)))
-        values = leading(candidates, Price(1.0), jnp.array(1.0), False)
-        assert (values[0] > 0) == seen
+@pytest.mark.parametrize("kink", [4.0, 5.5, 20.0, 60.0])
+def test_a_policy_ranks_candidates_however_far_out_the_decision_turns(side, kink):
+    """The unlikely candidate takes over at `kink`, counted from its own centre at level 0."""
+    apart, odds = np.array([1.0, 0.5]), np.exp(-kink - 0.5)
+    curves = jnp.array([[0.0, 0.0], side * apart])
+    p = jnp.array([1, odds]) / (1 + float(odds))
+    price = Price(0.25, units=[0, side])  # which makes the two candidates disagree by 0.25
+    logs = eqx.filter_jit(Candidates.log_values)(
+        Candidates(curves, p), price, jnp.array(1.0), False, True
+    )
+    z = (kink + 0.5) / apart - apart / 2
+    tails = stats.norm.logsf(z), kink + 0.5 + stats.norm.logsf(z + apart)
+    exact = np.log(0.25 * odds) + tails[0] + np.log(-np.expm1(tails[1] - tails[0]))
+    assert logs.argmax() == 0
+    assert logs[0] == pytest.approx(exact[0], rel=0.4)
 
 
 @pytest.mark.parametrize("sigma", [1e-3, 0.2, 1e3])
@@ -185,6 +194,24 @@ def test_gaussian_values_match_enumeration(sigma):
     posterior = Gaussian(jnp.array(mean), jnp.array(covariance))
     values = eqx.filter_jit(Gaussian.values)(posterior, FleetCost(BUDGET), jnp.array(sigma, float))
     np.testing.assert_allclose(values, expected, atol=1e-3 * expected.max())
+
+
+@pytest.mark.parametrize("gap", [0.0, 0.1, 0.3, 1.0, 30.0])
+def test_the_log_of_a_gaussian_value_holds_where_the_value_underflows(gap):
+    posterior = Gaussian(jnp.array([0.0, gap]), 0.36 * jnp.eye(2))
+    logs = eqx.filter_jit(Gaussian.log_values)(posterior, Price(0.0), jnp.array(6.0), False, True)
+    move = 0.36 / np.sqrt(36.36)
+    z = gap / move
+    excess = 1 - z * np.exp(stats.norm.logsf(z) - stats.norm.logpdf(z))
+    np.testing.assert_allclose(logs, np.log(move * excess) + stats.norm.logpdf(z), rtol=1e-5)
+
+
+def test_the_knowledge_gradient_finds_the_best_of_ten_normal_alternatives():
+    """Equal allocation is right 90% of the time, and so was a rule whose ν had underflowed."""
+    problem = NoisyCurve(np.arange(10.0)[::-1], 6.0, objective=Price(1e-9))
+    method = RawMeans(policy=KnowledgeGradient(published=True))
+    result = jd.run(problem, method, steps=1100, paths=512, record=[1100])
+    assert (result["opportunity_cost"] == 0).mean() > 0.975
 
 
 def test_awaiting_a_measurement_is_bayes_rule_for_the_covariance():

@@ -1,0 +1,1 @@
+"""How measurements scatter about a curve: outcomes, the estimate of noise, and intervals."""

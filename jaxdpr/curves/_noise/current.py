@@ -1,0 +1,49 @@
+"""The noise as a method now sees it: given, implied by the outcome, or estimated."""
+
+import dataclasses
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxdpr.curves._belief import Belief
+from jaxdpr.curves._known import Known
+from jaxdpr.curves._noise.estimation import estimate_noise
+from jaxdpr.curves._noise.model import Noise
+
+
+def current_noise(known: Known, belief: Belief) -> Noise:
+    """The noise at each place."""
+    if known.noise is not None:
+        return known.noise
+    if not known.learns_noise:
+        return Noise.of(belief.mean, sigma=known.sigma, grain=known.sigma)
+    return _from_data(dataclasses.replace(known, objective=None, steps=0), belief)
+
+
+def with_current_noise(known: Known, belief: Belief) -> Known:
+    """`known`, with the current σ of each place if no σ was given."""
+    if not known.learns_noise:
+        return known
+    noise = current_noise(known, belief)
+    return dataclasses.replace(known, sigma=noise.sigma, noise=noise)
+
+
+@eqx.filter_jit
+def _from_data(known: Known, belief: Belief) -> Noise:
+    rough = _rough_curves(belief, known.increasing)
+    if known.outcome is not None:
+        return known.outcome.noise(rough).moved_to(rough, belief.weight)
+    as_fleet = jax.tree.map(jnp.atleast_2d, (belief, rough, known.axis))
+    noise = jax.tree.map(lambda x: x.reshape(known.shape), estimate_noise(*as_fleet))
+    if (stated := known.stated_sigma) is None:
+        return noise
+    given = Noise.of(rough, sigma=stated, grain=stated, low=noise.low, high=noise.high)
+    return jax.tree.map(lambda a, b: jnp.where(jnp.isnan(given.sigma), a, b), noise, given)
+
+
+def _rough_curves(belief: Belief, increasing: bool) -> Array:
+    """The isotonic fit or, for a region with no measurement, the mean of the others."""
+    measured = belief.count.any(-1, keepdims=True)
+    return jnp.where(measured, belief.fit(increasing), jnp.nan_to_num(belief.overall_mean))

@@ -1,0 +1,75 @@
+"""Turn a table's places into what a curve method takes: what is known, and a belief."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdpr._numbers import checks
+from jaxdpr.curves._belief import Belief, Scatter
+from jaxdpr.curves._known import Known
+from jaxdpr.data._learning.deciding import Rows
+from jaxdpr.data._learning.places import Places, size_class
+from jaxdpr.data._learning.tally import Tally, for_each_group
+from jaxdpr.data._reading.tables import DataTable
+
+MOST_REPLAYED = 4**8
+
+
+def as_belief(places: Places, grouped: bool) -> Belief:
+    scatter = Scatter._make([places.squares, places.lowest, places.highest, places.whole])
+    belief = Belief(places.rows, places.mean, np.zeros_like(places.mean), scatter, places.weight)  # type: ignore[arg-type]
+    return belief if grouped else jax.tree.map(lambda x: x[0], belief)
+
+
+def as_known(places: Places, grouped: bool, increasing: bool, sigma: Any, **more: Any) -> Known:
+    """A table without groups is one curve, as a `NoisyCurve` is."""
+    (groups, levels), allowed = places.level.shape, places.allowed if grouped else places.allowed[0]
+    alike = (places.level == places.level[:1]).all()
+    if sigma is not None:
+        sigma = np.broadcast_to(sigma[:, None], places.level.shape).reshape(allowed.shape)
+    return Known(
+        levels,
+        increasing,
+        None,
+        regions=groups if grouped else None,
+        positions=places.level[0] if alike else places.level,
+        measurable=allowed,
+        stated_sigma=sigma,
+        **more,
+    )
+
+
+def in_order(table: DataTable, tally: Tally, places: Places) -> Rows:
+    """The rows as they stand, for a method whose state depends on their order."""
+    columns = table.without_gaps()
+    if (columns.get("weight", np.ones(1)) != 1).any():
+        raise ValueError("this method takes one measurement at a time, so rows cannot have weights")
+    if (count := len(columns["y"])) > MOST_REPLAYED:
+        raise ValueError(
+            f"this method takes one row at a time, up to {MOST_REPLAYED:,}; there are {count:,}"
+        )
+    rows = places.located[tally.place].astype(np.int32), columns["y"]
+    return Rows(*(np.pad(column, (0, size_class(max(count, 256)) - count)) for column in rows))
+
+
+def given_sigmas(given: Any, groups: tuple[str, ...]) -> np.ndarray | None:
+    """The σ of each group, with NaN where it is to be estimated; None if it is everywhere."""
+    sigmas = for_each_group("--sigma", given, groups)
+    for sigma in sigmas:
+        if sigma is not None:
+            checks.positive("--sigma", sigma)
+    return None if all(sigma is None for sigma in sigmas) else np.array(sigmas, float)
+
+
+def given_ranges(given: Any, groups: tuple[str, ...]) -> np.ndarray | None:
+    """The (low, high) of each group, with NaN where there is none; None if there is none at all."""
+    ranges = for_each_group("--y-range", given, groups)
+    for own in ranges:
+        if own is not None:
+            checks.finite("--y-range", own, ndim=1)
+            if len(own) != 2 or own[0] >= own[1]:
+                raise ValueError(f"--y-range must be a low and a higher number, got {list(own)}")
+    if all(own is None for own in ranges):
+        return None
+    return np.array([(np.nan, np.nan) if own is None else own for own in ranges], float)

@@ -89,7 +89,7 @@ def test_target(jaxdpr):
 
 def test_what_is_unknown_is_null(jaxdpr):
     table = "x,y\n1,\n2,3\n3,5\n"
-    assert jaxdpr("fit t.csv --x x --y y --json", table).json["low"] == [None, None]
+    assert jaxdpr("fit t.csv --x x --y y --json", table).json["high"] == [None, None]
     assert jaxdpr("smooth t.csv --y y --json").json["estimate"][:2] == [None, 3]
     outcome = jaxdpr("target t.csv --x x --y y --target 4 --slope-bounds 1 3 --json")
     assert outcome.json == {"next_level": 2.5, "interval": [None, None]}

@@ -4,8 +4,7 @@ In the second table every path draws a fleet of its own, of convex curves, stair
 with flat stretches. Each line gives the opportunity cost of `recommended` after three measurements
 a place, how much more each rival loses on the same paths, and the coverage of its 95% intervals.
 
-The third table is the same on held-out forms, which played no part in choosing the method's
-constants. Do not tune on them.
+The third table is the same on six further forms.
 
 Usage: python experiments/random_fleets.py [PATHS]. About four minutes on two cores.
 """
@@ -25,12 +24,12 @@ from jaxdpr import curves
 from jaxdpr._protocol import Snapshot
 
 FORMS = ["convex", "stepped", "flat stretches"]
-HELD_OUT = ["S-shaped", "cliff", "power law", "nearly flat", "mixed scales", "past the prior"]
+MORE_FORMS = ["S-shaped", "cliff", "power law", "nearly flat", "mixed scales", "past the prior"]
 SIZES = [(2, 16), (7, 10), (20, 8)]  # regions × levels
 SIGMAS = [5.0, 40.0]
 PRIOR, PUBLISHED = curves.SortedUniform(0.0, 200.0), curves.KnowledgeGradient(published=True)
 METHODS = {
-    "recommended": curves.recommended(PRIOR),
+    "recommended": curves.recommended(),
     "round robin, isotonic": curves.Isotonic(),
     "round robin, DP-R&R": curves.DPRR(PRIOR, regenerate_every=5),
     "published KGDP": curves.DPRR(PRIOR, regenerate_every=5, policy=PUBLISHED),
@@ -57,8 +56,8 @@ class RandomCurves(eqx.Module):
         return 5 + 25 * floor + (40 + 130 * drop) * left / left[:, :1]
 
 
-class HeldOutCurves(RandomCurves):
-    """The forms of `HELD_OUT`, above a floor of 5 to 30."""
+class MoreCurves(RandomCurves):
+    """The forms of `MORE_FORMS`, above a floor of 5 to 30."""
 
     def __call__(self, key: PRNGKeyArray) -> Float[Array, "region level"]:
         regions, levels = self.shape
@@ -92,10 +91,11 @@ def one_fleet(paths: int) -> pd.DataFrame:
     truth = 20 + 170 * np.exp(-np.arange(12) / np.array([1.5, 2.5, 4, 6, 9])[:, None])
     methods = METHODS | {
         "default KGDP": curves.DPRR(PRIOR, regenerate_every=5, policy=curves.KnowledgeGradient()),
-        "Smooth, round robin": curves.Smooth(PRIOR),
-        "Smooth, Thompson": curves.Smooth(PRIOR, policy=curves.ThompsonSampling()),
-        "recommended, 0 to 50": curves.recommended(curves.SortedUniform(0.0, 50.0)),
-        "recommended, 0 to 1000": curves.recommended(curves.SortedUniform(0.0, 1000.0)),
+        "Smooth, round robin": curves.Smooth(),
+        "Smooth, Thompson": curves.Smooth(policy=curves.ThompsonSampling()),
+        "hint of 0 to 200": curves.recommended(y_range=(0, 200)),
+        "hint of 0 to 50": curves.recommended(y_range=(0, 50)),
+        "hint of 0 to 1e6": curves.recommended(y_range=(0, 1e6)),
     }
     fleet, settings = curves.Fleet(truth, sigma=20.0, budget=30), {"coverage": coverage}
     summary = jd.summarize(
@@ -134,5 +134,5 @@ if __name__ == "__main__":
     for shape in SIZES:
         print("\n{} regions × {} levels".format(*shape))
         print(random_fleets(RandomCurves, FORMS, shape, paths).to_string(), flush=True)
-    print("\nHeld-out forms, {} regions × {} levels".format(*SIZES[1]))
-    print(random_fleets(HeldOutCurves, HELD_OUT, SIZES[1], paths).to_string())
+    print("\nMore forms, {} regions × {} levels".format(*SIZES[1]))
+    print(random_fleets(MoreCurves, MORE_FORMS, SIZES[1], paths).to_string())

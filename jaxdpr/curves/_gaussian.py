@@ -4,7 +4,7 @@ This is the knowledge gradient for correlated normal beliefs (Frazier, Powell an
 """
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
@@ -65,7 +65,7 @@ class Gaussian(Posterior):
         return type(self)(self.mean, covariance)
 
     def _log_decision_values(
-        self, decision: Decision, sigma: ArrayLike, increasing: bool, among: Array | None = None
+        self, decision: Decision, sigma: ArrayLike, increasing: bool, *_: Any
     ) -> Curves:
         # Measuring level m moves the mean by Z times row m of the covariance over the sd of y.
         moves = self.covariance / jnp.sqrt(self.variance + sigma**2)[..., None]

@@ -16,7 +16,7 @@ from jaxdpr.curves._decisions.objectives import Curves, at_levels
 from jaxdpr.curves._gaussian import Gaussian
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._noise.current import current_noise
-from jaxdpr.curves._noise.model import NORMAL_95, Noise
+from jaxdpr.curves._noise.model import Noise
 from jaxdpr.curves._noise.outcomes import Outcome
 from jaxdpr.curves._noise.windows import window_interval
 from jaxdpr.curves._policies.policy import Knowledge, Policy, RoundRobin
@@ -24,6 +24,7 @@ from jaxdpr.curves._posterior import Posterior
 from jaxdpr.curves._regions import in_each_region, in_measured_region, start_each_region
 
 UNMEASURED_WEIGHT = 1e-6  # gives an unmeasured level a standard error of 1,000σ
+NORMAL_95 = 1.959964
 OPTIMISM = 0.5  # in standard errors: the bias at a level that was chosen for looking best
 
 
@@ -51,7 +52,7 @@ class CurveMethod(Method):
         policy: Chooses the place of each measurement.
         sigma: The noise to assume: one number, one a place, or "estimate". By default it is the
             problem's, and is estimated if the problem has no single σ and no `outcome`.
-        outcome: `Binomial` or `Poisson`, to assume in place of the problem's noise.
+        outcome: `Binomial` or `Poisson`, for an `Advisor`. In a study, the problem must have it too.
     """
 
     policy: Policy = eqx.field(default=RoundRobin(), kw_only=True)
@@ -75,6 +76,12 @@ class CurveMethod(Method):
     def check(self, known: Known) -> None:
         if not isinstance(known, Known):
             raise TypeError(f"problem must be a curve problem for the method {type(self).__name__}")
+        if self.outcome is not None and type(known.outcome) is not type(self.outcome):
+            name = type(self.outcome).__name__
+            raise ValueError(
+                f"the method assumes {name} outcomes, and the problem may give others: give the "
+                f"problem outcome={name}(), which also checks its entries"
+            )
         checks.one_a_place("sigma", self.sigma, known.shape)
         self.policy.check(self.assume(known))
 
@@ -159,9 +166,13 @@ class CurveMethod(Method):
 
     def total_error(self, state: CurveState, levels: Int[Array, "*region"]) -> Float[Array, ""]:
         """The standard error of the sum of the estimates at one level of each region."""
+        errors = self._errors(state, levels)
+        return jnp.sqrt(sum_of_squares(errors) + (OPTIMISM * sum_all(errors)) ** 2)
+
+    def _errors(self, state: CurveState, levels: Int[Array, "*region"]) -> Float[Array, "*region"]:
+        """The standard error that the longer side of each interval implies."""
         estimate, (low, high) = self.estimate(state), self.interval(state)
-        margin = at_levels(jnp.maximum(high - estimate, estimate - low), levels)
-        return jnp.sqrt(sum_of_squares(margin) + (OPTIMISM * sum_all(margin)) ** 2) / NORMAL_95
+        return at_levels(jnp.maximum(high - estimate, estimate - low), levels) / NORMAL_95
 
 
 class _FromMeans(CurveMethod):

@@ -39,13 +39,15 @@ class Posterior(eqx.Module):
         sigma: ArrayLike,
         increasing: bool,
         among: Bool[Array, "*region level"],
+        literally: bool = True,
     ) -> Curves:
         """log ν, for finding the best place `among` these even where ν is too small for a float.
 
-        A place that cannot be the best may be given −∞.
+        A place that cannot be the best may be given −∞. Unless `literally`, so may one whose value
+        rests on a far tail that this kind of posterior is known to get wrong.
         """
         if isinstance(objective, Decision):
-            logs = self._log_decision_values(objective, sigma, increasing, among)
+            logs = self._log_decision_values(objective, sigma, increasing, among, literally)
         else:
             logs = jnp.log(self._information(sigma))
         return jnp.where(among, logs, -jnp.inf)
@@ -60,7 +62,7 @@ class Posterior(eqx.Module):
 
     @abc.abstractmethod
     def _log_decision_values(
-        self, decision: Decision, sigma: ArrayLike, increasing: bool, among: Array
+        self, decision: Decision, sigma: ArrayLike, increasing: bool, among: Array, literally: bool
     ) -> Curves: ...
 
     @abc.abstractmethod

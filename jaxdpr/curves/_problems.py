@@ -120,10 +120,12 @@ class _Curves(Problem):
         self, world: Array, action: Int[Array, ""], noise: Array, n: Array
     ) -> tuple[Array, Array]:
         def here(values: Any) -> Array:
-            """A level that does not exist gives NaN, which is reported, and no other's value."""
+            """A place that cannot be measured gives NaN, which is reported."""
             flat = jnp.broadcast_to(values, world.shape).ravel()
             return flat.at[action].get(mode="fill", wrap_negative_indices=False)
 
+        if self.measurable is not None:
+            action = jnp.where(here(self.measurable), action, -1)
         if self.recorded is not None:
             return world, self.recorded.measure(action, noise)
         if self.outcome is not None:
@@ -251,6 +253,12 @@ class Fleet(_Curves):
 
 
 def _replaying(runs: Any, ndim: int, form: str) -> tuple[Any, Recorded]:
+    if (
+        isinstance(runs, list | tuple)
+        and np.array(runs, object).ndim < ndim
+        and checks.real(runs) is runs
+    ):
+        raise ValueError(f"runs must be an array of {form}, with as many runs at every place")
     checks.finite("runs", runs, ndim=None)
     if np.ndim(runs) != ndim:
         raise ValueError(f"runs must be an array of {form}, got shape {np.shape(runs)}")

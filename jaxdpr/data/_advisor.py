@@ -96,6 +96,8 @@ class Settings:
         checks.boolean("decreasing", self.decreasing)
         checks.seed(self.seed)
         if self.method is not None:
+            if isinstance(self.method, curves.InBatches):
+                raise TypeError("give the method itself, and plan a batch with ask(batch=…)")
             checks.instance("method", self.method, curves.CurveMethod)
             if self.y_range is not None:
                 raise ValueError(
@@ -168,6 +170,7 @@ class Advisor:
             raise ValueError(
                 "--budget is shared among groups: give --group, or --price or --target"
             )
+        sigma = unless_estimated(sigma)
         given = decreasing, budget, price, target, levels, least, most, sigma, y_range
         object.__setattr__(self, "_settings", Settings(*copy.deepcopy(given), method, seed))
         data = {name: [] for name in (x, y, weight, group)} if data is None else data
@@ -251,8 +254,8 @@ def _find(
     tally: Tally,
     places: Places,
     objective: Objective,
-    sigmas: np.ndarray | None,
-    ranges: np.ndarray | None,
+    sigmas: np.ndarray,
+    ranges: np.ndarray,
     batch: int,
 ) -> Findings:
     """Run the method on the table. Every array that comes back has a row for each group."""
@@ -261,8 +264,8 @@ def _find(
         raise ValueError(f"--batch must be at most {most:,} with this many groups and levels")
     method = settings.method
     if method is None:
-        method = curves.recommended(y_range=ranges if ranges is None or grouped else ranges[0])
-        if ranges is None and (places.rows > 0).sum(1).max() < min(2, levels):
+        method = curves.recommended(y_range=ranges if grouped else ranges[0])
+        if np.isnan(ranges).all() and (places.rows > 0).sum(1).max() < min(2, levels):
             raise ValueError(
                 "too little data to tell how far y moves: give --y-range LOW HIGH, or measure a "
                 "curve at two levels"
@@ -270,14 +273,16 @@ def _find(
     if method.outcome is not None:
         rows, name = table.rows[table.complete], table.names["y"]
         y = table.columns["y"][table.complete]
-        method.outcome.check(lambda i: f"{name} in row {rows[i]}", y, measured=True)
+        method.outcome.check(
+            lambda i: f"{name} in row {rows[i]}", y, measured="weight" not in table.names
+        )
     replay = None if method.needs_only_belief else in_order(table, tally, places)
     steps = len(replay.y) if replay else 0
     known = as_known(
         places, grouped, not settings.decreasing, sigmas, objective=objective, steps=steps
     )
     if settings.method is not None:
-        method.check(known)
+        method.check(dataclasses.replace(known, outcome=method.outcome))
     belief = as_belief(places, grouped)
     findings = decide(method, known, belief, replay, settings.seed, batch)
     if not grouped:
@@ -348,12 +353,12 @@ def _objective(places: Places, settings: Settings, grouped: bool) -> Objective:
 
 
 def _describe_prior(
-    names: Mapping[str, str], settings: Settings, ranges: np.ndarray | None, groups: Groups
+    names: Mapping[str, str], settings: Settings, ranges: np.ndarray, groups: Groups
 ) -> str:
     direction = f"{names['y']} {'falls' if settings.decreasing else 'rises'} with {names['x']}"
     if settings.method is not None:
         return f"Prior: {direction}, and is learnt by {type(settings.method).__name__}."
-    if ranges is None:
+    if np.isnan(ranges).all():
         return f"Prior (--y-range): {direction}, over a range that the data show."
     spans = [
         f"about {rounded(a, b - a)} to {rounded(b, b - a)}" if a < b else "what the data show"

@@ -15,7 +15,7 @@ from jaxdpr.data._wording import rounded, some
 UNEVEN = 1.5  # noise whose σ varies by this factor is described by its range
 TOO_LITTLE = (
     "too little data to estimate the noise: give --sigma, the standard deviation of one "
-    "measurement, or repeat at least two measurements"
+    "measurement, or add at least two repeats that differ"
 )
 
 
@@ -78,12 +78,10 @@ def as_curves(groups: Sequence[str], places: Places, fitted: Fitted) -> dict[str
     }
 
 
-def describe_noise(
-    curves: Mapping[str, Curve], fitted: Fitted, given: np.ndarray | None
-) -> list[str]:
+def describe_noise(curves: Mapping[str, Curve], fitted: Fitted, given: np.ndarray) -> list[str]:
     """A sentence for the groups whose noise was given, and one for those where it was learnt."""
     noise, sentences = fitted.noise, []
-    is_given = np.zeros(len(curves), bool) if given is None else ~np.isnan(given)
+    is_given = ~np.isnan(given)
     for chosen in is_given, ~is_given & noise_is_shown(fitted):
         if not chosen.any():
             continue
@@ -116,8 +114,8 @@ def copied(tally: Tally) -> list[str]:
     if tally.copies == 1:
         return []
     return [
-        f"Every row is there {tally.copies} times, and was counted once. If the measurements truly "
-        "have next to no noise, say so with --sigma."
+        f"The rows are there {tally.copies} times over, and were counted once. If the measurements "
+        "truly have next to no noise, say so with --sigma."
     ]
 
 

@@ -16,7 +16,7 @@ from jaxdpr.data._answers import (
     copied,
     describe_noise,
 )
-from jaxdpr.data._learning.believing import as_belief, as_known, given_sigmas
+from jaxdpr.data._learning.believing import as_belief, as_known, given_sigmas, unless_estimated
 from jaxdpr.data._learning.deciding import Fitted, fit_curves
 from jaxdpr.data._learning.doubts import CLEAR_TREND, is_bent, noise_is_shown, trend
 from jaxdpr.data._learning.places import Places, as_measured
@@ -57,7 +57,7 @@ def fit(
     """
     checks.boolean("decreasing", decreasing)
     table = read_table(data, x=x, y=y, weight=weight, group=group, **reading)
-    return fit_table(table, decreasing, sigma, confidence)
+    return fit_table(table, decreasing, unless_estimated(sigma), confidence)
 
 
 def fit_table(table: DataTable, decreasing: bool, sigma: Any, confidence: float) -> Fit:

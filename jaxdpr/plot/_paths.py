@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxdpr._numbers import Compensated, checks
 from jaxdpr._protocol import Snapshot
-from jaxdpr.curves import Candidates, CurveState, Pool
+from jaxdpr.curves import Candidates, CurveState, InBatches, Pool
 from jaxdpr.plot._canvas import axes, finish, plain
 from jaxdpr.study._replay import Replay
 
@@ -82,8 +82,10 @@ def belief(
         snapshot: One step of a replay, `replay.at(n)`.
         ax: Where to draw.
         region: Which curve of a fleet, from zero.
-        levels: The positions of the levels; 0, 1, … by default.
+        levels: The positions of the levels; by default the problem's, or else 0, 1, …
     """
+    if isinstance(snapshot, Snapshot) and isinstance(snapshot.method, InBatches):
+        snapshot = snapshot._replace(method=snapshot.method.method, state=snapshot.state.own)
     if not isinstance(snapshot, Snapshot) or not isinstance(snapshot.state, CurveState):
         raise TypeError("snapshot must be one step of a curve method's replay: jd.replay(…).at(n)")
     method, state, known = snapshot.method, snapshot.state, snapshot.state.known
@@ -97,7 +99,7 @@ def belief(
     def own(values: Any) -> np.ndarray:
         return np.asarray(values) if known.regions is None else np.asarray(values)[region]
 
-    levels = np.arange(known.levels) if levels is None else np.asarray(levels)
+    levels = own(known.axis) if levels is None else np.asarray(levels)
     count = np.where(own(state.belief.count) > 0, own(state.belief.count), np.nan)
     interval = eqx.filter_jit(method.interval)(state) if hasattr(method, "interval") else None
     ax = curve(

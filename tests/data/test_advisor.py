@@ -70,7 +70,10 @@ def test_rows_that_were_entered_twice_count_once(repeats):
     once, twice = advisor(frame).ask(), advisor(pd.concat([frame, frame])).ask()
     assert answer(twice) == answer(once)
     assert twice.standard_error == once.standard_error > SIGMA / 2
-    assert twice.notes[0].startswith("Every row is there 2 times")
+    assert twice.notes[0].startswith("The rows are there 2 times")
+    new = {"x": 3, "y": 77.7, "group": "NA"}
+    doubled = advisor(pd.concat([frame, frame])).tell(**new)
+    assert answer(doubled.ask()) == answer(advisor(frame).tell(**new).ask())
 
 
 def test_equal_repeats_never_give_an_interval_of_no_width():
@@ -325,3 +328,15 @@ def test_intervals_cover_on_hard_tables(case, command):
         assert own.low.min() >= 0 or case in ("a typo", "steep", "dilution")
     assert np.mean(inside) > 0.92
     assert np.mean(inside, 0).min() >= 0.85
+
+
+def test_an_amount_that_happens_to_lie_below_one_is_not_capped_there():
+    def advice(unit):
+        rows = {
+            "x": np.repeat([1, 2, 3, 4], 2),
+            "y": unit * np.array([18, 22, 41, 39, 58, 62, 79, 81]),
+        }
+        return Advisor(rows, x="x", y="y", levels=[5, 6, 7, 8]).ask().curves["all"].fit / unit
+
+    assert_allclose(advice(0.01), advice(0.101), rtol=0.03)
+    assert advice(0.01)[-1] > 130

@@ -107,6 +107,12 @@ def test_no_success_in_three_trials_leaves_much_open():
     assert own.low[1] == pytest.approx(1 - own.high[0])
 
 
+def test_a_y_that_never_varies_shows_no_noise_and_a_given_noise_holds():
+    assert np.isinf(curve(range(6), [7.5] * 6).high).all()
+    assert curve(range(6), range(1, 7)).sigma == pytest.approx(12**-0.5, rel=0.3)  # of rounding
+    assert curve(range(4), [0] * 4, sigma=100).high.min() > 50
+
+
 def test_too_little_data_says_what_to_supply():
     result = fitted([1, 2, 3], [1, 4, 5])
     assert np.isinf(result.curves["all"].high).all()

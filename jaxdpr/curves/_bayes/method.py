@@ -22,10 +22,10 @@ from jaxdpr.curves._known import Known
 from jaxdpr.curves._methods import CurveMethod, CurveState
 from jaxdpr.curves._noise.current import current_noise
 from jaxdpr.curves._noise.model import Noise
+from jaxdpr.curves._noise.outcomes import Outcome
 from jaxdpr.curves._policies.knowledge_gradient import KnowledgeGradient
 
 MOST_LEVELS = 500
-SELECTION = 0.3  # levels are chosen for looking good, which adds this share to a total's variance
 UNMEASURED = 1.25  # widens the interval at a place where only the models speak
 CORNER = 0.9  # the share of a residual that may be the bias of smoothing
 SKEW = 1.5  # the bias that skewed noise causes, in mean residuals
@@ -139,10 +139,8 @@ class Smooth(CurveMethod):
 
     def total_error(self, state: Any, levels: Int[Array, "*region"]) -> Float[Array, ""]:
         noise, belief = self.noise(state), state.belief
-        std, common = (
-            at_levels(noise.widened() * x, levels) for x in (state.posterior.std, state.common)
-        )
-        own = (1 + SELECTION) * sum_all(jnp.maximum(std**2 - common**2, 0))
+        errors, common = self._errors(state, levels), at_levels(state.common, levels)
+        own = sum_all(jnp.maximum(errors**2 - common**2, 0))
         # Noisy places have less say in the fit, which biases it if the noise is skewed. The mean
         # residual of each region shows by how much.
         estimate = self.estimate(state)
@@ -157,6 +155,7 @@ def recommended(
     *,
     objective: Objective | None = None,
     sigma: Any = None,
+    outcome: Outcome | None = None,
     y_range: Any = None,
 ) -> Smooth:
     """The recommended method for one curve or a fleet: `Smooth` with the knowledge gradient.
@@ -164,10 +163,10 @@ def recommended(
     Args:
         prior, y_range: A hint at the range that the curves span, as for `Smooth`. None is needed.
         objective: What to measure for. By default the problem's, or else `Entropy`.
-        sigma: The noise to assume, or "estimate"; by default, what the problem tells.
+        sigma, outcome: The noise to assume, as for any `CurveMethod`.
     """
     policy = KnowledgeGradient(objective=objective, exploration=0.1, lookahead=4.0, first_levels=3)
-    return Smooth(prior, y_range=y_range, policy=policy, sigma=sigma)
+    return Smooth(prior, y_range=y_range, policy=policy, sigma=sigma, outcome=outcome)
 
 
 def smooth_posterior(

@@ -19,7 +19,7 @@ from jaxdpr.curves._bayes import models
 from jaxdpr.curves._bayes.extent import Extent, measure_extents, over_regions
 from jaxdpr.curves._bayes.kin import Kin, compare, of_the_others
 from jaxdpr.curves._bayes.scales import Scales, over_places, straightened
-from jaxdpr.curves._bayes.walk import Message, Hindsight, filter_up, smooth_down
+from jaxdpr.curves._bayes.walk import Hindsight, Message, filter_up, smooth_down
 from jaxdpr.curves._belief import Belief
 from jaxdpr.curves._decisions.objectives import Curves
 from jaxdpr.curves._gaussian import Gaussian

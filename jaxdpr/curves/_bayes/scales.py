@@ -50,7 +50,7 @@ class Scales(NamedTuple):
         centre = jnp.where(count > 0, over_places(seen * mean) / count, guess)
         spread = over_places(seen * jnp.abs(mean - centre) + noise.sigma) / (count + 1)
         side, direction = jnp.where(centre < 0, -1, 1).astype(mean.dtype), 2 * increasing - 1
-        is_probability, grain = noise.high[:1] == 1, noise.grain[:1]
+        is_probability, grain = noise.closing[:1] > 0.5, noise.grain[:1]
         shift = SHIFT * jnp.where(is_probability, jnp.minimum(grain, COARSEST_CHANCE), grain)
         unit = jnp.where(is_probability, 1 + 2 * shift, centre + side * spread)
         is_curved = jnp.array([False, True]).reshape(1, 2, *(1,) * (mean.ndim - 2))

@@ -75,14 +75,14 @@ class Candidates(Posterior):
         return self._deviations / (jnp.asarray(sigma)[None] if jnp.ndim(sigma) else sigma)
 
     def _centres_and_gains(
-        self, decision: Decision, sigma: ArrayLike, increasing: bool
+        self, decision: Decision, sigma: ArrayLike, increasing: bool, least: float = 0.0
     ) -> tuple[Float[Array, "candidate *region level"], Float[Array, "level candidate *region 1"]]:
         """The centres and the gains that `expected_best_gain` integrates.
 
         The centres are (f_l(m) − f̄(m))/σ. The gains are p_l times what would be saved, if
         candidate l were true, by choosing level x in place of the level that now looks best.
         """
-        p = jnp.maximum(self._p, LEAST_PROBABILITY)
+        p = jnp.maximum(self._p, least)
         gains = _weighted_gains(p, *self._against_best(decision, self._deviations, increasing))
         return self._centres(sigma), jnp.moveaxis(gains, -1, 0)[..., None]
 
@@ -91,10 +91,12 @@ class Candidates(Posterior):
         return expected_best_gain(centres, gains, grid=EXACT)
 
     def _log_decision_values(
-        self, decision: Decision, sigma: ArrayLike, increasing: bool, among: Array
+        self, decision: Decision, sigma: ArrayLike, increasing: bool, among: Array, literally: bool
     ) -> Curves:
-        centres, gains = self._centres_and_gains(decision, sigma, increasing)
-        distant = log_distant_gain(centres, gains)
+        least = LEAST_PROBABILITY * literally
+        centres, gains = self._centres_and_gains(decision, sigma, increasing, least)
+        # Resampled candidates are nearly identical, so their far tails say little about the truth.
+        distant = log_distant_gain(centres, gains) if literally else -jnp.inf
         rough = jnp.where(among, expected_best_gain(centres, gains, grid=COARSE), -1)
         finalists = top_slots(rough.ravel(), many=min(FINALISTS, rough.size))
         centres = centres.reshape(len(centres), -1)[:, finalists]

@@ -39,7 +39,7 @@ def _from_data(known: Known, belief: Belief) -> Noise:
     noise = jax.tree.map(lambda x: x.reshape(known.shape), estimate_noise(*as_fleet))
     if (stated := known.stated_sigma) is None:
         return noise
-    given = Noise.of(rough, sigma=stated, grain=stated, low=noise.low, high=noise.high)
+    given = Noise.of(rough, sigma=stated, grain=stated, low=noise.low)
     return jax.tree.map(lambda a, b: jnp.where(jnp.isnan(given.sigma), a, b), noise, given)
 
 

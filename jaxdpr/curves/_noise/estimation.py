@@ -14,7 +14,8 @@ from jaxdpr.curves._noise.outcomes import Binomial
 
 Places = Float[Array, "region level"]
 
-PLAUSIBLE = 0.1  # a bound that the data respect is kept if its kind of noise is this probable
+PLAUSIBLE, LIKELY = 0.1, 0.7  # probabilities
+SPIKE = 0.85  # a share of a sum of squares
 # Values that all stay below the first say nothing of a bound at one; the second hints at it.
 FAR_FROM_ONE, NEAR_ONE = 0.25, 0.7
 ROUNDING = 1 / 12  # the variance of rounding to a whole number
@@ -33,6 +34,9 @@ def estimate_noise(belief: Belief, rough: Places, positions: Places) -> Noise:
     on_bound |= within_one & (scatter.lowest == 1)
     repeats, copies = _repeats(belief, scatter, whole, on_bound)
     squares, freedom = _with_neighbours(repeats, belief, copies, on_bound, positions)
+    squares = jnp.maximum(
+        squares, jnp.where(whole & (jnp.abs(belief.mean) >= 1), ROUNDING * freedom, 0)
+    )
 
     # Values of both signs show that a region's noise does not vanish at zero.
     crosses = (scatter.lowest.min(1) < 0) & (scatter.highest.max(1) > 0)
@@ -42,9 +46,11 @@ def estimate_noise(belief: Belief, rough: Places, positions: Places) -> Noise:
     spread = jnp.where(highest > lowest, highest - lowest, jnp.abs(rough).max())
     spread = jnp.where(spread > 0, spread, 1)
     data = Squares(jnp.maximum(squares / spread**2, FINEST**2 * freedom).T, freedom.T)
-    growth = fit_growth(data, (size / size.max()).T, room.T, may_close)
+    growth = fit_growth(
+        data, _is_spike(belief, scatter).T, (size / size.max()).T, room.T, may_close
+    )
 
-    is_shown = freedom.max() > 0
+    is_shown = (freedom.max() > 0) & (highest > lowest)
     # A first copy may be a row that was entered twice, so it adds no precision.
     discount = belief.count.astype(float) / jnp.maximum(belief.count - 1, 1).astype(float)
     sigma = spread * jnp.where(is_shown, jnp.sqrt(growth.variance.T), GUESS)
@@ -52,9 +58,7 @@ def estimate_noise(belief: Belief, rough: Places, positions: Places) -> Noise:
     exponents = total(growth.chances[:, None] * jnp.array(GROWTHS, float)[:, :2])
     # Toward a bound, the largest variance dominates the average: that of constant noise.
     power, closing = jnp.where(grows, exponents * (1 - growth.chances[0]), 0)
-    shrinks = grows & (growth.chances[0] < 1 - PLAUSIBLE)
-    closes = (is_shown & (growth.chances[-1] >= PLAUSIBLE / 2)) | (shrinks & (highest >= NEAR_ONE))
-    closes = may_close & (closes | (highest == 1))
+    low, high = _bounds(scatter, jnp.where(grows, growth.chances, jnp.nan), may_close)
     estimated = Noise.of(
         rough,
         sigma=sigma * jnp.where(copies, jnp.sqrt(discount), 1),
@@ -62,17 +66,42 @@ def estimate_noise(belief: Belief, rough: Places, positions: Places) -> Noise:
         power=power,
         closing=closing,
         grain=_grain(sigma / room ** (closing / 2), size, power),
-        low=jnp.where(
-            (lowest >= 0) & belief.count.any() & (whole | shrinks | closes | (lowest == 0)),
-            0,
-            -jnp.inf,
-        ),
-        high=jnp.where(closes, 1, jnp.where((lowest < 0) & shrinks, 0, jnp.inf)),
+        low=low,
+        high=high,
         freedom=jnp.where(is_shown, growth.freedom[:, None], 0),
     )
     is_binary = whole & within_one & belief.count.any()
     binary = Binomial().noise(rough).moved_to(rough, belief.weight)
     return jax.tree.map(lambda a, b: jnp.where(is_binary, a, b), binary, estimated)
+
+
+def _bounds(scatter: Scatter, chances: Array, may_close: Array) -> tuple[Places, Places]:
+    """The bounds at zero and at one that the measurements respect, if their noise suggests them.
+
+    A bound that is only plausible is not carried beyond the measured levels, where the curve of an
+    ordinary amount could well cross it.
+    """
+    lowest, highest, measured = (
+        scatter.lowest.min(),
+        scatter.highest.max(),
+        scatter.lowest < jnp.inf,
+    )
+    after, before = (lax.cummax(measured.astype(jnp.int32), 1, back) > 0 for back in (False, True))
+    needed = jnp.where(after & before, PLAUSIBLE, LIKELY)
+    shrinks = 1 - chances[0] > needed
+    closes = (chances[-1] > needed) | (shrinks & after & before & (highest >= NEAR_ONE))
+    is_amount = (lowest >= 0) & measured.any() & (scatter.whole.all() | shrinks | (lowest == 0))
+    high = jnp.where((lowest < 0) & shrinks, 0, jnp.inf)
+    return jnp.where(is_amount, 0, -jnp.inf), jnp.where(
+        may_close & (closes | (highest == 1)), 1, high
+    )
+
+
+def _is_spike(belief: Belief, scatter: Scatter) -> Bool[Array, "region level"]:
+    """Whether one measurement makes nearly all of a place's scatter."""
+    farthest = jnp.maximum(scatter.highest - belief.mean, belief.mean - scatter.lowest)
+    count = belief.count.astype(float)
+    return (count > 1) & (belief.weight / (count - 1) * farthest**2 > SPIKE * scatter.squares)
 
 
 def _off_zero(sizes: Places) -> Places:

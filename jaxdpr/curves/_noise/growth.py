@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from jaxdpr._xla.batching import paths_last
 from jaxdpr._xla.fusion import computed_once
-from jaxdpr._xla.reductions import add_up, softmax, total
+from jaxdpr._xla.reductions import add_up, greatest, softmax, total
 
 # The exponents p and q, and their prior probability. The first is constant noise, and the last
 # that of a probability.
@@ -53,7 +53,9 @@ class _Scale(NamedTuple):
 
 
 @paths_last
-def fit_growth(data: Squares, size: Array, room: Array, may_close: Array) -> Growth:
+def fit_growth(
+    data: Squares, is_spike: Array, size: Array, room: Array, may_close: Array
+) -> Growth:
     """The variance of each place, where |μ| is about `size`, and 1 − μ about `room`.
 
     Unless `may_close`, the data rule out a probability.
@@ -91,7 +93,9 @@ def fit_growth(data: Squares, size: Array, room: Array, may_close: Array) -> Gro
     def add(variance: Array, hypothesis: tuple[Array, Array, Array]) -> tuple[Array, None]:
         row, scale, p = hypothesis
         expected = scale[None] * computed_once(jnp.exp)(shape(row))
-        own = p[None, :, None] * _at_places(Squares(squares, freedom), expected, evenness)
+        own = p[None, :, None] * _at_places(
+            Squares(squares, freedom), is_spike[:, None], expected, evenness
+        )
         return variance + sum(own[:, each] for each in range(len(EVENNESS))), None
 
     variance, _ = lax.scan(add, jnp.zeros_like(size), (rows, fits.scale, p))
@@ -100,17 +104,21 @@ def fit_growth(data: Squares, size: Array, room: Array, may_close: Array) -> Gro
     return Growth(variance, 1 / total(p[:, None] / fits.freedom), chances)
 
 
-def _at_places(data: Squares, typical: Array, evenness: Array) -> Array:
+def _at_places(data: Squares, is_spike: Array, typical: Array, evenness: Array) -> Array:
     """Each place's variance: its own, shrunk toward the `typical` one of places like it.
 
     If large values are rare, a place that has not yet shown one must not seem more precise than
     the others. So its variance is also shrunk toward the mean variance, and the larger is taken.
+    One wild value may be a mistake, and hardly counts in that mean. Those after it count in full.
     """
     squares, freedom = data
-    shown = _over_regions(add_up(jnp.minimum(squares / typical, WILD * freedom)))
+    tame = jnp.minimum(squares / typical, WILD * freedom)
+    wild = computed_once(jnp.where)(is_spike, squares / typical - tame, 0)
+    wildest = greatest(greatest(wild).swapaxes(0, 1))[:, None]
+    shown = _over_regions(add_up(tame + jnp.where(wild < wildest[None], wild, 0)))
     mean = typical * (shown / (_over_regions(add_up(freedom)) + TINY))[None]
     worth = jnp.maximum(evenness, LEAST_EVENNESS)
-    own = (evenness * typical + squares) / (evenness + freedom)
+    own = (evenness * typical + squares) / (evenness + freedom - 2)
     return jnp.maximum(own, (worth * mean + squares) / (worth + freedom))
 
 

@@ -11,7 +11,6 @@ from jaxtyping import Array, ArrayLike, Float
 Places = Float[Array, "*region level"]
 
 LEAST_FREEDOM = 1.6  # two repeats, or the scatter of six levels about a line, give more
-NORMAL_95 = 1.959964
 MOST_SKEW = 2.0  # a margin is taken to be at most this many times the distance to a bound
 
 
@@ -99,10 +98,6 @@ class Noise(eqx.Module):
             return jnp.where(close, jnp.minimum(exponent, 1) ** 2 * self.grain / (seen + 1), 0)
 
         return jnp.maximum(near(jnp.abs(mean), self.power), near(1 - mean, self.closing))
-
-    def widened(self) -> Places:
-        """How much wider a 95% interval is for the error in `sigma`."""
-        return self.quantile(0.025) / NORMAL_95
 
     def clip(self, means: Places) -> Places:
         return jnp.clip(means, self.low, self.high)

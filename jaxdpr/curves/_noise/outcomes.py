@@ -14,6 +14,7 @@ from jaxdpr._numbers import checks
 from jaxdpr._xla.random_bits import ordinary_key
 from jaxdpr.curves._noise.model import Noise, Places
 
+TWO_DECIMALS = 0.00501  # a share may have been rounded
 LEAST_MEAN = 1e-7  # a curve at zero is very unlikely after an event, and not impossible
 
 
@@ -87,10 +88,12 @@ class Binomial(Outcome):
         return (values >= 0) & (values <= 1)
 
     def is_measurement(self, values: np.ndarray) -> Bool[np.ndarray, "..."]:
-        return self.is_mean(values)  # a share may have been rounded
+        nearest = np.round(values * self.trials) / self.trials
+        return self.is_mean(values) & (np.abs(values - nearest) <= TWO_DECIMALS)
 
     def describe(self, measurement: bool) -> str:
-        return f"a {'share' if measurement else 'probability'} from 0 to 1"
+        trials = f"{self.trials} trial{'s' * (self.trials > 1)}"
+        return f"a share of {trials}" if measurement else "a probability from 0 to 1"
 
 
 class Poisson(Outcome):

@@ -85,7 +85,8 @@ class KnowledgeGradient(Purposeful):
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Int[Array, ""]:
         known, count = knowledge.known, knowledge.belief.count
         sigma = known.sigma / jnp.sqrt(self.lookahead)
-        logs = knowledge.posterior.log_values(self.aim(known), sigma, known.increasing, known.open)
+        asked = self.aim(known), sigma, known.increasing, known.open
+        logs = knowledge.posterior.log_values(*asked, literally=self.published)
         best = (logs == logs.max()) & known.open
         if self.published:
             place = best.argmax()

@@ -26,8 +26,6 @@ def as_known(places: Places, grouped: bool, increasing: bool, sigma: Any, **more
     """A table without groups is one curve, as a `NoisyCurve` is."""
     (groups, levels), allowed = places.level.shape, places.allowed if grouped else places.allowed[0]
     alike = (places.level == places.level[:1]).all()
-    if sigma is not None:
-        sigma = np.broadcast_to(sigma[:, None], places.level.shape).reshape(allowed.shape)
     return Known(
         levels,
         increasing,
@@ -35,7 +33,7 @@ def as_known(places: Places, grouped: bool, increasing: bool, sigma: Any, **more
         regions=groups if grouped else None,
         positions=places.level[0] if alike else places.level,
         measurable=allowed,
-        stated_sigma=sigma,
+        stated_sigma=np.broadcast_to(sigma[:, None], places.level.shape).reshape(allowed.shape),
         **more,
     )
 
@@ -53,23 +51,26 @@ def in_order(table: DataTable, tally: Tally, places: Places) -> Rows:
     return Rows(*(np.pad(column, (0, size_class(max(count, 256)) - count)) for column in rows))
 
 
-def given_sigmas(given: Any, groups: tuple[str, ...]) -> np.ndarray | None:
-    """The σ of each group, with NaN where it is to be estimated; None if it is everywhere."""
+def unless_estimated(sigma: Any) -> Any:
+    """Estimating is the default here, so the word that asks a study for it means the same."""
+    return None if isinstance(sigma, str) and sigma == "estimate" else sigma
+
+
+def given_sigmas(given: Any, groups: tuple[str, ...]) -> np.ndarray:
+    """The σ of each group, with NaN where it is to be estimated."""
     sigmas = for_each_group("--sigma", given, groups)
     for sigma in sigmas:
         if sigma is not None:
             checks.positive("--sigma", sigma)
-    return None if all(sigma is None for sigma in sigmas) else np.array(sigmas, float)
+    return np.array(sigmas, float)
 
 
-def given_ranges(given: Any, groups: tuple[str, ...]) -> np.ndarray | None:
-    """The (low, high) of each group, with NaN where there is none; None if there is none at all."""
+def given_ranges(given: Any, groups: tuple[str, ...]) -> np.ndarray:
+    """The (low, high) of each group, with NaN where there is none."""
     ranges = for_each_group("--y-range", given, groups)
     for own in ranges:
         if own is not None:
             checks.finite("--y-range", own, ndim=1)
             if len(own) != 2 or own[0] >= own[1]:
                 raise ValueError(f"--y-range must be a low and a higher number, got {list(own)}")
-    if all(own is None for own in ranges):
-        return None
     return np.array([(np.nan, np.nan) if own is None else own for own in ranges], float)

@@ -13,6 +13,7 @@ from jaxdpr.data._wording import some
 
 ONLY_GROUP = "all"  # the name of the group in a table without any
 MOST_GROUPS = 10_000
+MOSTLY = 0.75
 LEAST_COPIED = 6  # distinct values; fewer could all repeat alike by chance
 
 
@@ -34,7 +35,7 @@ class Tally(NamedTuple):
     place: Int[np.ndarray, " row"]
     """The place of each row."""
     copies: int
-    """How many times every row was there, if they were counted once."""
+    """How many times most rows were there, if they were counted once."""
 
     def split(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, np.searchsorted(self.group, range(1, len(self.groups))))
@@ -45,7 +46,7 @@ def tally_rows(
 ) -> Tally:
     """Tally the rows by place. They are sorted first, so their order cannot affect rounding.
 
-    With `once`, a table that holds every row the same number of times counts each of them once.
+    With `once`, a table that holds most rows the same number of times counts them once.
     """
     x, y = columns["x"], columns["y"]
     w = columns.get("weight", np.ones_like(y))
@@ -68,8 +69,8 @@ def tally_rows(
     place, first = np.cumsum(is_first) - 1, np.flatnonzero(is_first)
     by_row = np.empty_like(place)
     by_row[order] = place
-    copies = _copies(is_first, y, w) if once else 1
-    w = np.where(np.arange(len(w)) % copies == 0, w, 0)
+    copies, is_copy = _copies(is_first, y, w) if once else (1, False)
+    w = np.where(is_copy, 0, w)
 
     def total(values: np.ndarray) -> np.ndarray:
         return np.bincount(place, values).astype(float)
@@ -89,11 +90,15 @@ def tally_rows(
     )
 
 
-def _copies(is_first: np.ndarray, y: np.ndarray, w: np.ndarray) -> int:
-    """The number that divides the count of every distinct row, among sorted rows."""
+def _copies(is_first: np.ndarray, y: np.ndarray, w: np.ndarray) -> tuple[int, Any]:
+    """How many times most distinct rows are there, and which of the sorted rows are copies."""
     is_new = is_first | (y != np.roll(y, 1)) | (w != np.roll(w, 1))
-    copies = int(np.gcd.reduce(np.diff(np.flatnonzero(is_new), append=len(y))))
-    return copies if copies > 1 and len(np.unique(y)) >= LEAST_COPIED else 1
+    starts = np.flatnonzero(is_new)
+    times = np.diff(starts, append=len(y))
+    copies = int(np.bincount(times, minlength=2).argmax())
+    if copies < 2 or np.mean(times == copies) < MOSTLY or len(np.unique(y)) < LEAST_COPIED:
+        return 1, False
+    return copies, (np.arange(len(y)) - np.repeat(starts, times)) % copies > 0
 
 
 def _in_order(names: set[str]) -> tuple[str, ...]:

@@ -87,9 +87,10 @@ def test_it_converges_and_a_wrong_range_costs_no_more_than_isotonic_regression()
 
 
 def test_results_do_not_depend_on_the_chunk_size():
-    problem, method = Fleet(W3[:2, :4], [20.0, 9, 5, 5], 5), recommended(PRIOR)
-    one, other = (jd.run(problem, method, steps=30, paths=32, chunk_size=size) for size in (3, 32))
-    assert one.equals(other)
+    fleet = Fleet.from_samples(SIMULATORS["proportional"](np.random.default_rng(0), 4000), BUDGET)
+    study = {"steps": 200, "record": [200], "metrics": METRICS}
+    many = jd.run(fleet, recommended(), paths=PATHS, **study)
+    assert jd.run(fleet, recommended(), paths=6, chunk_size=3, **study).equals(many.head(path=6))
 
 
 @pytest.mark.parametrize("sigma", [1e-3, 0.03, 1.0])

@@ -59,6 +59,11 @@ def test_the_noise_is_learnt_and_the_intervals_cover(case):
     assert coverage.min() > 0.88
 
 
+def test_rare_large_values_widen_every_interval():
+    _, low, high = learn(lambda rng, m: rng.normal(m, 1) + 200 * (rng.random(m.shape) < 0.05))
+    assert ((low <= MEANS + 10) & (high >= MEANS + 10)).mean(0).min() > 0.88
+
+
 def test_constant_noise_is_the_pooled_standard_deviation():
     y = np.random.default_rng(0).normal(MEANS[..., None], 0.5, (TABLES, 3, 8, 6))
     pooled = np.sqrt(y.var(-1, ddof=1).mean((1, 2)))

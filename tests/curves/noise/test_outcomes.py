@@ -52,6 +52,10 @@ def test_an_outcome_has_its_distribution(outcome, mean, scale, law):
     assert (np.abs(shares - expected) <= 4 * np.sqrt(expected / DRAWS) + 1e-4).all()
 
 
+def test_a_place_that_may_not_be_measured_gives_nothing():
+    assert np.isnan(observed(NoisyCurve([1.0, 2], 1.0, measurable=[True, False]), 1)).all()
+
+
 def test_each_level_has_its_own_sigma_and_methods_are_not_told():
     fleet = Fleet([[3.0, 2], [5, 1]], sigma=[0.1, 7.0], budget=3)
     for place, sigma in ((2, 0.1), (1, 7.0)):
@@ -128,6 +132,9 @@ REFUSED = [
     (lambda: NoisyCurve(TRUTH, [1, 0]), "sigma must be positive and finite, got 0 at index 1"),
     (lambda: NoisyCurve(TRUTH, 1.0, positions=[2, 2]), "positions must rise"),
     (lambda: NoisyCurve(TRUTH, 1.0, measurable=[False, False]), "True somewhere"),
+    (lambda: NoisyCurve.from_samples([[1, 2], [3]]), "as many runs at every place"),
+    (lambda: NoisyCurve.from_samples([[0, 0.3]], outcome=Binomial(4)), "0.3.*share of 4 trials"),
+    (lambda: checked(Isotonic(outcome=Poisson()), sigma=1.0), "give the problem outcome=Poisson"),
     (lambda: Binomial(0), "trials must be at least 1"),
     (lambda: Isotonic(sigma="guess"), "a number or 'estimate'"),
     (lambda: Isotonic(sigma=1.0, outcome=Poisson()), "not both"),

@@ -5,7 +5,7 @@ cost of its allocation above the optimum. "Advisor" is the same method as an ana
 sweep of the 60 places, and then `Advisor.ask` in batches of 5.
 
 Usage: python experiments/realistic_fleets.py [PATHS [ADVISED_PATHS]]. With the defaults of 512 and
-0, it takes a minute on two cores. Each advised path adds about two seconds.
+0, it takes two minutes on two cores. An advised path, of the first six fleets, adds a second.
 """
 
 import sys
@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 from jaxtyping import Array
-from simulators import BUDGET, LEVELS, SIMULATORS
+from simulators import BUDGET, LEVELS, SIMULATORS, TUNED_ON
 
 import jaxdpr as jd
 from jaxdpr import curves
@@ -78,7 +78,7 @@ def main(paths: int = 512, advised_paths: int = 0) -> None:
     for name, simulate in SIMULATORS.items():
         runs = simulate(np.random.default_rng(0), RUNS)
         rows = in_a_study(runs, paths)
-        if advised_paths:
+        if advised_paths and name in TUNED_ON:
             rows["Advisor"] = through_the_advisor(runs, advised_paths)
         print(f"\n{name}\n{pd.DataFrame(rows).T.to_string()}", flush=True)
 

@@ -52,7 +52,7 @@ class CurveMethod(Method):
         policy: Chooses the place of each measurement.
         sigma: The noise to assume: one number, one a place, or "estimate". By default it is the
             problem's, and is estimated if the problem has no single σ and no `outcome`.
-        outcome: `Binomial` or `Poisson`, for an `Advisor`. In a study, the problem must have it too.
+        outcome: `Binomial` or `Poisson`, for an `Advisor`. In a study, it is the problem's.
     """
 
     policy: Policy = eqx.field(default=RoundRobin(), kw_only=True)

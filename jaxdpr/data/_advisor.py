@@ -30,6 +30,7 @@ from jaxdpr.data._learning.believing import (
     given_ranges,
     given_sigmas,
     in_order,
+    unless_estimated,
 )
 from jaxdpr.data._learning.deciding import Findings, Fitted, decide
 from jaxdpr.data._learning.doubts import CLEAR_TREND, noise_is_shown, trend

@@ -28,7 +28,7 @@ from jaxdpr.curves._policies.knowledge_gradient import KnowledgeGradient
 MOST_LEVELS = 500
 UNMEASURED = 1.25  # widens the interval at a place where only the models speak
 CORNER = 0.9  # the share of a residual that may be the bias of smoothing
-SKEW = 1.5  # the bias that skewed noise causes, in mean residuals
+SKEW = 2.5  # the bias that skewed noise causes, in mean residuals
 
 
 class SmoothState(CurveState):
@@ -134,20 +134,38 @@ class Smooth(CurveMethod):
         # far as that mean is precise.
         weight, residual = state.belief.weight, state.belief.mean - estimate
         pull = CORNER * residual * jnp.minimum(std * jnp.sqrt(weight) / noise.sigma, 1)
-        stds = jnp.hypot(std, jnp.minimum(pull, 0)), jnp.hypot(std, jnp.maximum(pull, 0))
+        bias = _skew_bias(state.belief, estimate, noise)
+        below, above = (
+            jnp.hypot(jnp.maximum(x * pull, 0), jnp.maximum(x * bias, 0)) for x in (-1, 1)
+        )
+        stds = jnp.hypot(std, below), jnp.hypot(std, above)
         return interval_around(estimate, stds, noise, state.known.increasing, level)
 
     def total_error(self, state: Any, levels: Int[Array, "*region"]) -> Float[Array, ""]:
-        noise, belief = self.noise(state), state.belief
         errors, common = self._errors(state, levels), at_levels(state.common, levels)
-        own = sum_all(jnp.maximum(errors**2 - common**2, 0))
-        # Noisy places have less say in the fit, which biases it if the noise is skewed. The mean
-        # residual of each region shows by how much.
-        estimate = self.estimate(state)
-        scale = noise.relative(noise.moved_to(estimate, belief.weight).at)
-        misses = total((belief.weight * (belief.mean - estimate) / scale).T)
-        bias = at_levels(scale, levels) * misses / jnp.maximum(total(belief.weight.T), 1e-30)
-        return jnp.sqrt(own + sum_all(common) ** 2 + (SKEW * sum_all(bias)) ** 2)
+        bias = at_levels(_skew_bias(state.belief, self.estimate(state), self.noise(state)), levels)
+        own = sum_all(jnp.maximum(errors**2 - common**2 - bias**2, 0))
+        return jnp.sqrt(own + sum_all(common) ** 2 + sum_all(bias) ** 2)
+
+
+def _skew_bias(belief: Belief, estimate: Curves, noise: Noise) -> Curves:
+    """How far the truth may lie above the estimate, because the noise is skewed.
+
+    Places that showed large values have less say in the fit. The mean of all the residuals, in
+    units of the usual noise, shows what that has left out.
+    """
+    shape = noise.relative(noise.moved_to(estimate, belief.weight).at)
+    logs = jnp.log(noise.sigma / noise.relative(noise.at))
+    usual = shape * jnp.exp(total(logs.T) / logs.shape[-1])[..., None]
+    residuals = belief.weight * (belief.mean - estimate) / usual
+    sizes = jnp.abs(residuals)
+    second = jnp.where(sizes < sizes.max(), sizes, 0).max()  # the largest may be a mistake
+    return (
+        SKEW
+        * usual
+        * sum_all(jnp.clip(residuals, -second, second))
+        / jnp.maximum(sum_all(belief.weight), 1e-30)
+    )
 
 
 def recommended(

@@ -18,11 +18,14 @@ def study(
     levels: int = 10,
     candidates: int = 10,
     pool_capacity: int | None = None,
+    sigma: str | None = None,
 ) -> Case:
     truth = TEN_LEVELS if levels == 10 else np.linspace(45, 1, levels)
     problem = jd.curves.NoisyCurve(truth, SIGMA)
     prior = jd.curves.SortedUniform(0.0, 60.0, size=32 * candidates // 10)
-    method = jd.curves.DPRR(prior, candidates, 2 * candidates, pool_capacity=pool_capacity)
+    method = jd.curves.DPRR(
+        prior, candidates, 2 * candidates, pool_capacity=pool_capacity, sigma=sigma
+    )
 
     def final_errors() -> np.ndarray:
         return jd.run(problem, method, steps=steps, paths=paths)["mse"].values[:, -1]
@@ -42,6 +45,7 @@ CASES = {
     "200-levels": partial(study, paths=256, levels=200),
     "100-candidates": partial(study, paths=256, candidates=100),
     "5000-steps": partial(study, paths=640, steps=5_000),
+    "estimated-sigma": partial(study, paths=256, sigma="estimate"),
     "8-paths": partial(study, paths=8),
     "200000-paths": partial(study, paths=200_000, steps=50),
 }

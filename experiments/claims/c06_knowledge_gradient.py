@@ -16,6 +16,7 @@ TRUTH = 20 + 170 * np.exp(-np.arange(12) / np.array([1.5, 2.5, 4, 6, 9])[:, None
 SIGMA, BUDGET = 20.0, 30
 PRIOR = jd.curves.SortedUniform(0.0, 200.0, size=32)
 EARLY = 200
+LEARNT = 6.0  # about what round robin loses after 600 steps
 
 
 def dprr(policy: jd.curves.Policy) -> jd.curves.DPRR:
@@ -54,14 +55,13 @@ def claim(report: Report) -> None:
     statement = f"it goes on measuring: share of places idle after step {EARLY}"
     report.near(statement, idle.loc["published KGDP"], 0, expect="fails")
     least = last["count"].min(["region", "level"]) / (steps / TRUTH.size)
-    excess = last["opportunity_cost"] - 0.75 * early["opportunity_cost"]
     for name in methods:
         expect = "fails" if name == "published KGDP" else "holds"
         report.above(
             f"{name}: least count over an equal share", least.loc[name], 0.25, expect=expect
         )
-        statement = f"it learns: last opportunity cost, minus ¾ of that at step {EARLY}"
-        report.below(statement, excess.loc[name], 0, expect=expect)
+        cost = last["opportunity_cost"].loc[name]
+        report.below("it learns: last opportunity cost", cost, LEARNT, expect=expect)
     report.table(result["opportunity_cost"].sel(step=[EARLY, steps]))
 
     gradient, costs, counts = report.panels("Largest ν", "Opportunity cost", "KGDP, one path")

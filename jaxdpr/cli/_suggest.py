@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxdpr.cli._output import Column, report, shared_options, table
-from jaxdpr.data._advisor import Advisor, Suggestion
+from jaxdpr.data._advisor import Advisor
+from jaxdpr.data._suggestion import Suggestion
 from jaxdpr.data._wording import rounded
 
 OPTIONS = "x y weight group decreasing budget price target least most sigma y_range"

@@ -139,7 +139,7 @@ def test_the_total_of_many_like_sites_is_covered_and_they_share_what_they_learn(
         misses.append(abs(advice.expected_cost - total) > 1.96 * advice.standard_error)
         lost.append(1 - total / truth[:, 3].sum())
     assert np.mean(misses) <= 0.1
-    assert np.mean(lost) < 0.005  # of an equal split, which is all but the best
+    assert np.mean(lost) < 0.008  # of an equal split, which is all but the best
 
 
 def test_the_rows_are_the_whole_state(tmp_path):

@@ -29,6 +29,7 @@ from jaxdpr.curves._noise.model import Noise
 SKETCHES = 2
 TEMPER = 0.35  # the power of the evidence: no model is exactly true, and the data sized its prior
 STRAY = 0.08  # the chance that a region does not follow the fleet's model
+VOTERS = 7  # the votes of more regions than this count as their square root
 RESERVE = 0.01  # the weight that the most flexible model keeps, whatever the evidence
 FLEET_CAUTION = 1.3  # a factor on a fleet's covariance, since its vote leaves too little doubt
 HINTED_RISE, UNHINTED_RISE = 0.7, 3.0  # in widths of a hint, and in the unit of a scale
@@ -123,13 +124,15 @@ def _hinted(hint: Hint, scales: Scales, mean: Array, weight: Array) -> tuple[Ext
 def _weigh(log_evidence: Array, prior: Array) -> tuple[Array, Array]:
     """The posterior probability of each scale, and of each model given its scale.
 
-    The fleet has one model, which each region follows unless it strays and draws its own.
+    The fleet has one model, which each region follows unless it strays and draws its own. The
+    small biases of the evidence add up over many regions, so a large fleet's vote is scaled down.
     """
     shape = log_evidence.shape
     log_evidence, prior = (x.reshape(-1, *x.shape[2:]) for x in (log_evidence, prior))
     alone = softmax(log_evidence + jnp.log(prior), jnp.isfinite(log_evidence))
+    say = min(1, VOTERS / shape[2]) ** 0.5
     follows = (1 - STRAY) * alone / prior
-    votes = computed_once(lambda: over_regions(jnp.log(follows + STRAY)) + jnp.log(prior))()
+    votes = computed_once(lambda: say * over_regions(jnp.log(follows + STRAY)) + jnp.log(prior))()
     fleets = computed_once(jnp.divide)(softmax(votes, jnp.isfinite(votes)), follows + STRAY)
     p = fleets * follows + STRAY * alone * computed_once(total)(fleets)[None]
     p = p.reshape(shape) + 1e-30

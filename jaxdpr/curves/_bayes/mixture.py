@@ -28,7 +28,7 @@ from jaxdpr.curves._noise.model import Noise
 
 SKETCHES = 2
 TEMPER = 0.35  # the power of the evidence: no model is exactly true, and the data sized its prior
-STRAY = 0.08  # the chance that a region does not follow the fleet's model
+STRAY = 0.2  # the chance that a region does not follow the fleet's model
 VOTERS = 7  # the votes of more regions than this count as their square root
 RESERVE = 0.01  # the weight that the most flexible model keeps, whatever the evidence
 FLEET_CAUTION = 1.3  # a factor on a fleet's covariance, since its vote leaves too little doubt

@@ -54,7 +54,7 @@ class Model(NamedTuple):
 # beside this one were tuned together; docs/recommended.md says on what.
 MODELS = (
     (Model(Kind.EVENED, 0.8, 1.2, 1.9, 30, 0.5), Model(Kind.EVENED, 0.9, 0.3, 1.0, 3.5, 0.07)),
-    (Model(Kind.PLAIN, 0.7, 0.1, 1.5, 1.4, 0.1), Model(Kind.PLAIN, 24, 1.1, 0.7, 0.45, 0.008)),
+    (Model(Kind.PLAIN, 7, 0.2, 0.4, 2.5, 0.1), Model(Kind.PLAIN, 24, 1.1, 0.7, 0.45, 0.008)),
     (Model(Kind.LOG, 1, 0.55, 0.22, 0.17, 0.015), Model(Kind.LOG, 12, 0.75, 0.45, 0.16, 0.008)),
     (Model(Kind.LOG, 11, 0.7, 0.35, 1.0, 0.017), Model(Kind.LOG, 1, 0.13, 0.3, 0.9, 0.008)),
     (Model(Kind.STAIRCASE, 17), Model(Kind.PLAIN, 2.5, 0.55, 0.55, 0.8, 0.003)),
@@ -64,8 +64,11 @@ MODELS = (
 MOST_FLEXIBLE = 0  # the row
 SKETCH = Model(Kind.EVENED, 1, 0.6, 1.0, 0.8, 0.015)
 SLOPE = 1.1  # what a line is expected to climb
-JUMPS, CLIMB = 7.2, 2.2  # the number of a staircase's jumps, and the sum of their scales
+JUMPS, CLIMB = 6.6, 1.95  # the number of a staircase's jumps, and the sum of their scales
 FIRST_STEP = 0.8  # the standard deviation of its start
+# The data also chose the typical curve and the spread about it, which flatters the evidence of the
+# models that follow it. This much comes off its logarithm, on the linear and on the curved scale.
+FLATTERY = (0.4, 0.8)
 SHORTEST_GAP = 1e-9
 
 
@@ -159,5 +162,6 @@ def build(data: Message, axes: Axes, own: Extent, kin: Kin | None) -> Models:
         gap, jump = of_each_model(gaps), of_each_model({Kind.STAIRCASE: rises.variance})
         return Stride(of_each_model(drifts), gap, jump + gap * rough**2, gap * bend**2)
 
-    correction = jnp.where(is_staircase, correction[None], 0)
+    flattery = jnp.asarray(is_kin * np.reshape(FLATTERY, kinds.shape[1:]), correction.dtype)
+    correction = jnp.where(is_staircase, correction[None], -flattery)
     return Models(start, step, weight / float(figures[0].sum()), correction, is_kin)

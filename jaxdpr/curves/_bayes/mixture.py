@@ -28,8 +28,7 @@ from jaxdpr.curves._noise.model import Noise
 
 SKETCHES = 2
 TEMPER = 0.35  # the power of the evidence: no model is exactly true, and the data sized its prior
-STRAY = 0.2  # the chance that a region does not follow the fleet's model
-VOTERS = 7  # the votes of more regions than this count as their square root
+STRAY = 0.2  # the chance that a region of a small fleet does not follow the fleet's model
 RESERVE = 0.01  # the weight that the most flexible model keeps, whatever the evidence
 FLEET_CAUTION = 1.3  # a factor on a fleet's covariance, since its vote leaves too little doubt
 HINTED_RISE, UNHINTED_RISE = 0.7, 3.0  # in widths of a hint, and in the unit of a scale
@@ -130,11 +129,12 @@ def _weigh(log_evidence: Array, prior: Array) -> tuple[Array, Array]:
     shape = log_evidence.shape
     log_evidence, prior = (x.reshape(-1, *x.shape[2:]) for x in (log_evidence, prior))
     alone = softmax(log_evidence + jnp.log(prior), jnp.isfinite(log_evidence))
-    say = min(1, VOTERS / shape[2]) ** 0.5
-    follows = (1 - STRAY) * alone / prior
-    votes = computed_once(lambda: say * over_regions(jnp.log(follows + STRAY)) + jnp.log(prior))()
-    fleets = computed_once(jnp.divide)(softmax(votes, jnp.isfinite(votes)), follows + STRAY)
-    p = fleets * follows + STRAY * alone * computed_once(total)(fleets)[None]
+    smallness = models.smallness(shape[2])
+    say, stray = smallness**0.5, STRAY * smallness
+    follows = (1 - stray) * alone / prior
+    votes = computed_once(lambda: say * over_regions(jnp.log(follows + stray)) + jnp.log(prior))()
+    fleets = computed_once(jnp.divide)(softmax(votes, jnp.isfinite(votes)), follows + stray)
+    p = fleets * follows + stray * alone * computed_once(total)(fleets)[None]
     p = p.reshape(shape) + 1e-30
     of_scale = computed_once(total)(p)
     within = (1 - RESERVE) * p / of_scale[None]

@@ -69,6 +69,7 @@ FIRST_STEP = 0.8  # the standard deviation of its start
 # The data also chose the typical curve and the spread about it, which flatters the evidence of the
 # models that follow it. This much comes off its logarithm, on the linear and on the curved scale.
 FLATTERY = (0.4, 0.8)
+SMALL_FLEET = 7  # regions
 SHORTEST_GAP = 1e-9
 
 
@@ -86,6 +87,11 @@ def _gaps(axis: Array) -> Array:
     """The distance up to each level; zero for the first."""
     gaps = jnp.maximum(jnp.diff(axis, axis=0), SHORTEST_GAP)
     return jnp.concatenate([jnp.zeros_like(axis[:1]), gaps])
+
+
+def smallness(regions: int) -> float:
+    """One for a small fleet, and less as a larger one shows better what its regions share."""
+    return min(1, SMALL_FLEET / regions)
 
 
 def sketch(data: Message, axis: Array, extent: Extent) -> Moments:
@@ -162,6 +168,6 @@ def build(data: Message, axes: Axes, own: Extent, kin: Kin | None) -> Models:
         gap, jump = of_each_model(gaps), of_each_model({Kind.STAIRCASE: rises.variance})
         return Stride(of_each_model(drifts), gap, jump + gap * rough**2, gap * bend**2)
 
-    flattery = jnp.asarray(is_kin * np.reshape(FLATTERY, kinds.shape[1:]), correction.dtype)
-    correction = jnp.where(is_staircase, correction[None], -flattery)
+    flattery = is_kin * np.reshape(FLATTERY, kinds.shape[1:]) * smallness(own.rise.shape[1])
+    correction = jnp.where(is_staircase, correction[None], -flattery.astype(correction.dtype))
     return Models(start, step, weight / float(figures[0].sum()), correction, is_kin)

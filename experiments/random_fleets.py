@@ -120,10 +120,10 @@ def random_fleets(
         record=[3 * places],
         metrics={"coverage": coverage},
     ).isel(step=-1)
-    own = jd.summarize(result.sel({"method": "recommended"}))
+    own = jd.summarize(result.sel(algorithm="recommended"))
     excess = jd.compare(result, "opportunity_cost", baseline="recommended")
     table = {"recommended": mean_and_error(own["opportunity_cost"])}
-    table |= {name: mean_and_error(excess.sel({"method": name})) for name in list(METHODS)[1:]}
+    table |= {name: mean_and_error(excess.sel(algorithm=name)) for name in list(METHODS)[1:]}
     return pd.DataFrame(table).assign(coverage=own["coverage"].sel(statistic="mean").to_series())
 
 

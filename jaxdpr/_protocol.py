@@ -36,6 +36,14 @@ class Problem(eqx.Module):
         """
         return None
 
+    def magnitudes(self, method: "Method", steps: int) -> tuple[Any, Any] | None:
+        """The size of the measurements, and the least error that matters in an estimate of them.
+
+        A study that float32 cannot resolve runs in float64. By default these two are worked out
+        from the arithmetic of `noise` and `observe`.
+        """
+        return None
+
     def init(self, key: PRNGKeyArray) -> PyTree:
         """The world of one path: whatever is drawn per path, or changes as it runs."""
         return None

@@ -50,6 +50,12 @@ def float64():
 
 
 @pytest.fixture
+def never_promoted(monkeypatch):
+    """Studies stay in float32, however coarse it is for them."""
+    monkeypatch.setattr("jaxdpr.study._plan.precision._is_resolved", lambda *_: True)
+
+
+@pytest.fixture
 def compilations():
     """A list that gains an entry whenever XLA compiles a program."""
     seen = []

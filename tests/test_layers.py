@@ -27,7 +27,8 @@ LAYERS = {
     ],
     "jaxdpr.study": [
         ["_analysis", "_progress"],
-        ["_simulate", "_tracing"],
+        ["_simulate"],
+        ["_tracing"],
         ["_plan"],
         ["_replay", "_storage"],
         ["_contract", "_execute"],

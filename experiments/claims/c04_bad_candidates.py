@@ -77,16 +77,16 @@ def claim(report: Report) -> None:
         held, control = late[curve].any("step")
         report.near(f"share of paths with {curve} a candidate in the last quarter", held, 0)
         report.near("control, no regeneration", control, 0, expect="fails")
-    last, variance = result.sel({"method": "DP-R&R", "step": steps}), problem.sigma**2
+    last, variance = result.sel(algorithm="DP-R&R", step=steps), problem.sigma**2
     report.near("error of μ + 5 over the history, σ² + 25", last["bad"], variance + SHIFT**2)
     overfit = variance * len(TRUTH) / steps  # the likeliest curve has fitted M means to the noise
     report.near("that of the likeliest candidate, σ²", last["good"], variance, within=overfit)
 
     shares, errors = report.panels("Paths that hold a bad candidate", "Error over the history")
-    kinds = result[["μ + 5", "any bad curve"]].to_dataarray("kind").transpose("method", ...)
+    kinds = result[["μ + 5", "any bad curve"]].to_dataarray("kind").transpose("algorithm", ...)
     jd.plot.convergence(kinds.to_dataset(name="share"), "share", shares).set(yscale="linear")
     shares.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
-    history = result[["bad", "good"]].sel({"method": "DP-R&R"}, drop=True).to_dataarray("curve")
+    history = result[["bad", "good"]].sel(algorithm="DP-R&R", drop=True).to_dataarray("curve")
     later = history.sel(step=slice(steps / 50, None))
     jd.plot.convergence(later.to_dataset(name="error"), "error", errors).set(yscale="linear")
     errors.hlines([variance, variance + SHIFT**2], steps / 50, steps, "0.3", "dashed", linewidth=1)

@@ -59,13 +59,15 @@ def claim(report: Report) -> None:
     report.below(statement, gain.sel(step=steps), -0.05 * limit, expect="fails")
     tabled = sorted({50, 200, 2_000, steps})
     report.table(mse.sel(step=tabled))
-    report.table(gain.expand_dims("method").sel(step=tabled).rename("mse minus that of isotonic"))
+    report.table(
+        gain.expand_dims("algorithm").sel(step=tabled).rename("mse minus that of isotonic")
+    )
 
     means, worst, paired = report.panels("Mean error", "Worst later error", "Against isotonic")
-    drawn = result.drop_sel({"method": "DP, μ in the pool"}).sel(step=shown)
+    drawn = result.drop_sel(algorithm="DP, μ in the pool").sel(step=shown)
     jd.plot.convergence(drawn, "mse", means, rate=-1)
     jd.plot.convergence(drawn, "worst from here on", worst, band="paths")
-    jd.plot.differences(drawn.sel({"method": ["DP-R&R", "isotonic"]}), "mse", "isotonic", paired)
+    jd.plot.differences(drawn.sel(algorithm=["DP-R&R", "isotonic"]), "mse", "isotonic", paired)
 
 
 if __name__ == "__main__":

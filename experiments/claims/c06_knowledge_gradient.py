@@ -46,7 +46,7 @@ def claim(report: Report) -> None:
         paths=paths,
         metrics={"ν": largest_gradient, "count": (("region", "level"), "state.belief.count")},
     )
-    published = result.sel({"method": "published KGDP"})
+    published = result.sel(algorithm="published KGDP")
     left = published["ν"].sel(step=steps) / published["ν"].sel(step=1).mean()
     report.below("published KGDP: largest ν at the end, over the first", left, 0.01)
 

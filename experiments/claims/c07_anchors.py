@@ -95,9 +95,9 @@ def claim(report: Report) -> None:
     fits.plot(SETUPS["B.2"][0], "k--o", markevery=SETUPS["B.2"][1], label="truth, and anchors")
     fits.set(xlabel="level", ylabel="value")
     fits.legend()
-    named = [result.drop_dims("level").expand_dims(method=[x]) for x, result in results.items()]
-    both = xr.concat(named, "method")
-    squared = both[["elsewhere", "anchors"]].to_dataarray("levels").transpose("method", ...)
+    named = [result.drop_dims("level").expand_dims(algorithm=[x]) for x, result in results.items()]
+    both = xr.concat(named, "algorithm")
+    squared = both[["elsewhere", "anchors"]].to_dataarray("levels").transpose("algorithm", ...)
     jd.plot.convergence(squared.to_dataset(name="mse"), "mse", errors).set(xlabel="N")
     jd.plot.convergence(both, "gap", gaps, rate=-1).set(xlabel="N")
 

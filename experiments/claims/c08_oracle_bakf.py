@@ -76,7 +76,7 @@ def claim(report: Report) -> None:
         jd.run(ss.NoisySignal(x, SIGMA), {name: ss.OracleBAKF(x)}, steps=steps, paths=paths)
         for name, x in {"settling signal": theta, "rising signal": 0.01 * k}.items()
     ]
-    result = xr.concat(runs, "method")
+    result = xr.concat(runs, "algorithm")
     for step in (2, 10, 1_000, steps):
         mse = result["squared_error"].loc["settling signal", :, step]
         report.near(f"mean squared error at step {step:,}, σ²aₖ", mse, SIGMA**2 * a[step - 1])

@@ -36,7 +36,7 @@ def convergence(report: Report, errors: Axes, stepsizes: Axes) -> None:
         jd.run(ss.NoisySignal(θ, sigma=1.0), BAKFS, steps=steps, paths=paths).expand_dims(θ=[name])
         for name, θ in tabulated(steps).items()
     ]
-    result = xr.concat(runs, "θ").transpose("method", ...)
+    result = xr.concat(runs, "θ").transpose("algorithm", ...)
     rate = jd.study.convergence_rate(result["squared_error"])
     scaled = result["squared_error"].loc["BAKF", :, :, steps] * steps
     for θ in SIGNALS:

@@ -49,7 +49,7 @@ def costs(report: Report, paths: int, ax: Axes) -> None:
         0,
     )
     report.near("control, no slope bounds", explodes.loc["no slope bounds"], 0, expect="fails")
-    jd.plot.convergence(result.drop_sel({"method": "no slope bounds"}), "cost", ax)
+    jd.plot.convergence(result.drop_sel(algorithm="no slope bounds"), "cost", ax)
 
 
 def guesses(report: Report, paths: int, ax: Axes) -> None:
@@ -109,7 +109,7 @@ def regression(report: Report, paths: int, ax: Axes) -> None:
     report.near("with dither the ratio vanishes: median slope", slope.loc[0.5], 2, within=0.02)
     report.near("control, no dither", slope.loc[0.0], 2, within=0.02, expect="fails")
     report.near("there it tends to 1, at a logarithmic pace", slope.loc[0.0], 1, within=0.2)
-    both = result[["squared_error", "eigenvalue_ratio"]].to_dataarray("method")
+    both = result[["squared_error", "eigenvalue_ratio"]].to_dataarray("algorithm")
     jd.plot.convergence(both.to_dataset(name="median"), "median", ax, band="paths")
 
     rng = np.random.default_rng(0)

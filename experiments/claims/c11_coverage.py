@@ -48,7 +48,7 @@ def claim(report: Report) -> None:
     left, right = report.panels("Known slope", "Estimated slope")
     jd.plot.coverage(known, ax=left)
     names = {"self_normalized_covered": "self-normalised", "covered": "default"}
-    both = estimated[list(names)].rename(names).to_dataarray("method").to_dataset(name="covered")
+    both = estimated[list(names)].rename(names).to_dataarray("algorithm").to_dataset(name="covered")
     jd.plot.coverage(both, ax=right)
 
 

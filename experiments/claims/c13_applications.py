@@ -48,7 +48,7 @@ def bandit(report: Report, steps: int, paths: int, ax: Axes) -> None:
     report.below("bandit: greatest potential over 2 log(det P₀/det Pₙ)", ratio, 1)
     report.below("control, without the factor 2", 2 * ratio, 1, expect="fails")
     report.below("rate of the regret", jd.study.convergence_rate(result["regret"]), 0.75)
-    lines = result[["regret", "potential_bound", "potential"]].to_dataarray("method")
+    lines = result[["regret", "potential_bound", "potential"]].to_dataarray("algorithm")
     jd.plot.convergence(lines.to_dataset(name="total"), "total", ax)
 
 

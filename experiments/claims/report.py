@@ -96,7 +96,7 @@ class Report:
         """Print a variable's mean and standard error, by method and step."""
         rows = jd.study.tidy(values)
         rows["text"] = rows.apply("{0[mean]:.4g} ± {0[se]:.2g}".format, axis=1)
-        table = rows.pivot(index="method", columns="step", values="text")
+        table = rows.pivot(index="algorithm", columns="step", values="text")
         print("", values.name, table.to_string(), sep="\n")
 
     def _add(self, finding: Finding) -> None:

@@ -2,4 +2,4 @@
 
 from jaxdpr._numbers.arrays import float_array, real_array, working_dtype
 from jaxdpr._numbers.compensated import Compensated
-from jaxdpr._numbers.precision import in_own_precision, warn_if_unresolved
+from jaxdpr._numbers.precision import in_own_precision

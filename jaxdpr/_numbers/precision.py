@@ -1,6 +1,5 @@
-"""Choosing the precision of a call, and warning where it is too coarse."""
+"""Making a call in float64, whatever JAX's default."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -34,19 +33,3 @@ def in_own_precision(function: Callable[..., Any], *arguments: Any) -> Any:
     with jax.enable_x64(), eagerly(arguments):
         results = function(*jax.tree.map(widen, arguments))
     return jax.tree.map(hand_back, results)
-
-
-def warn_if_unresolved(name: str, detail: Any, of: str, size: Any) -> None:
-    """Warn if `detail` is below the spacing of floats near `size`, so would be rounded away.
-
-    `name` and `of` are what the warning calls those two quantities.
-    """
-    if checks.is_traced((detail, size)):
-        return
-    dtype = jnp.result_type(float)
-    if np.any((detail > 0) & (detail < jnp.finfo(dtype).eps * np.abs(size))):
-        warnings.warn(
-            f"{name} is below the spacing of {dtype} at the {of}, so rounding will spoil the "
-            f"results. Shift the {of} towards zero, or run under jax.enable_x64().",
-            stacklevel=2,
-        )

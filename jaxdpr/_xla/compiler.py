@@ -8,11 +8,13 @@ that is newer than any that was checked, jaxdpr runs in plain mode, which uses n
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import get_opaque_trace_state
+
+from jaxdpr._xla.process import refuse_after_fork
 
 NEWEST_CHECKED = (0, 12, 2)  # docs/architecture.md says how to check a newer JAX
 
@@ -55,13 +57,9 @@ def eagerly(arguments: Any) -> Any:
     A function among them may close over a tracer, which only the second context allows. That one
     also folds constants, so what it compiles is not shared with other threads.
     """
-    holds_function = any(map(callable, jax.tree.leaves(arguments)))
-    return jax.ensure_compile_time_eval() if holds_function else jax.core.eval_context()
-
-
-def primitives(jaxpr: Jaxpr) -> Iterator[str]:
-    """The name of every operation in a traced function, at any depth."""
-    for equation in jaxpr.eqns:
-        yield equation.primitive.name
-        for inner in jaxprs_in_params(equation.params):
-            yield from primitives(inner)
+    refuse_after_fork()
+    now = get_opaque_trace_state()
+    with jax.core.eval_context():
+        is_inside = now != get_opaque_trace_state()
+    may_hold_tracer = is_inside and any(map(callable, jax.tree.leaves(arguments)))
+    return jax.ensure_compile_time_eval() if may_hold_tracer else jax.core.eval_context()

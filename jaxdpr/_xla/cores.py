@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,9 +9,11 @@ from typing import TypeVar
 import jax
 import numpy as np
 
+from jaxdpr._xla.process import usable_cores
+
 Result = TypeVar("Result")
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = usable_cores()
 ALIGNMENT = 64  # bytes; XLA copies an array that is aligned to less
 
 

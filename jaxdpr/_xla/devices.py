@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import psutil
 
 from jaxdpr._xla.cores import CORES
+from jaxdpr._xla.process import free_memory, refuse_after_fork
 
 CPU_CACHE_BYTES = 2**21  # a batch's state should stay near one core's cache
 CPU_ROWS = (32, 512)  # below, dispatch outweighs arithmetic; above, a step leaves the first cache
 SHORT_CPU_ROWS = 2048  # for a short study, whose batches would take less time than their hand-over
 SHORT_STEPS = 2000
 VECTOR = 16  # floats in a SIMD register
+CPU_SCRATCH_BYTES = 2**28  # a batch that needs more than this is no faster for it
 GPU_ROWS = 2**18
 # XLA rounds a batch of one differently, and for light rows some of its versions do so up to about
 # twenty. So a smaller batch is filled up with copies.
@@ -37,6 +38,12 @@ class Hardware(NamedTuple):
         most = SHORT_CPU_ROWS if steps <= SHORT_STEPS else CPU_ROWS[1]
         return int(np.clip(CPU_CACHE_BYTES // row_bytes, CPU_ROWS[0], most))
 
+    @property
+    def ample_bytes(self) -> int:
+        """The most scratch memory that is worth giving to one batch."""
+        half = self.memory_bytes // 2
+        return min(half, CPU_SCRATCH_BYTES) if self.platform == "cpu" else half
+
 
 def whole_vectors(rows: int) -> int:
     return rows if rows < VECTOR else VECTOR * math.ceil(rows / VECTOR)
@@ -49,6 +56,7 @@ def padded_rows(rows: int, row_bytes: int) -> int:
 
 def local_devices() -> list[Any]:
     """Every device of this process, or the one that `jax.default_device` names."""
+    refuse_after_fork()
     chosen = jax.default_device.value
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
@@ -64,7 +72,7 @@ def find_hardware() -> Hardware:
     devices = local_devices()
     if (platform := devices[0].platform) == "cpu":
         workers = max(CORES, len(devices))
-        return Hardware(platform, workers, psutil.virtual_memory().available // workers)
+        return Hardware(platform, workers, free_memory() // workers)
     memories = [device.memory_stats() for device in devices]
     free = min(memory["bytes_limit"] - memory["bytes_in_use"] for memory in memories)
     return Hardware(platform, len(devices), free)
@@ -78,6 +86,13 @@ def require_memory(needed: int, purpose: str, advice: str) -> None:
         raise MemoryError(
             f"{purpose} needs {format_bytes(needed)}, and {format_bytes(free)} is free. {advice}"
         )
+
+
+def memory_needed(compiled: jax.stages.Compiled) -> int:
+    """The bytes that one call of a compiled program takes, by XLA's own count."""
+    use: Any = compiled.memory_analysis()
+    held = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
+    return held + use.temp_size_in_bytes
 
 
 def format_bytes(count: int) -> str:

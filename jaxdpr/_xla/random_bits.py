@@ -5,7 +5,7 @@ They need only sums, products, a quotient and a root, which XLA vectorises acros
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -17,6 +17,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 from jaxdpr._xla.batching import paths_first
 from jaxdpr._xla.fusion import once
 
+# Counter-based, with 64-bit keys: a million paths stay distinct, and batching changes no draw.
+GENERATOR = "philox4x32"
+ORDINARY = "threefry2x32"
 PHILOX_ROUNDS = 10
 PHILOX_MULTIPLIER = np.uint32(0xD256D193)
 PHILOX_KEY_STEP = 0x9E3779B9
@@ -45,7 +48,49 @@ def key_words(key: PRNGKeyArray) -> tuple[Words, Words]:
 
 def ordinary_key(key: PRNGKeyArray) -> PRNGKeyArray:
     """A key of the one kind that every sampler of `jax.random` takes, `poisson` included."""
-    return jax.random.wrap_key_data(jnp.stack(key_words(key)), impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.stack(key_words(key)), impl=ORDINARY)
+
+
+def with_any_sampler(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function whose arguments hold keys of the kind `GENERATOR`, whatever it draws.
+
+    `jax.random.poisson` refuses that kind. A function that calls it is traced again, with the same
+    keys read as ordinary ones. Those are slower, so no other function gets them.
+    """
+
+    def read_as(kind: str, values: Any) -> Any:
+        def convert(x: Any) -> Any:
+            return jax.random.wrap_key_data(jax.random.key_data(x), impl=kind) if _is_key(x) else x
+
+        return jax.tree.map(convert, values)
+
+    try:
+        return function(*arguments)
+    except NotImplementedError as error:
+        if "threefry" not in str(error):
+            raise
+    return read_as(GENERATOR, function(*read_as(ORDINARY, arguments)))
+
+
+def as_words(tree: Any) -> list[Array]:
+    """The leaves of a tree, with its keys as plain words, which NumPy can hold."""
+    return [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(tree)]
+
+
+def from_words(words: list[Array], like: Any) -> Any:
+    """The inverse of `as_words`, for a tree with the structure and the dtypes of `like`."""
+    forms, tree = jax.tree.flatten(like)
+    return jax.tree.unflatten(
+        tree,
+        [
+            jax.random.wrap_key_data(x, dtype=form.dtype) if _is_key(form) else x
+            for x, form in zip(words, forms, strict=True)
+        ],
+    )
+
+
+def _is_key(x: Any) -> bool:
+    return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def gumbel_at(words: Sequence[Words], index: Int[Array, "entry ..."]) -> Float[Array, "entry ..."]:

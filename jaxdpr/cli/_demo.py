@@ -55,7 +55,7 @@ def main(options: argparse.Namespace) -> None:
 def _as_table(summary: xr.DataArray, last: int) -> pd.DataFrame:
     shown = summary.sel(step=[step for step in TABLE_STEPS if step < last] + [last])
     table = {"measurements": [f"{step:,}" for step in shown["step"].values]}
-    for name in shown["method"].values:
+    for name in shown["algorithm"].values:
         pairs = shown.loc[name].sel(statistic=["mean", "se"]).values.T
         table[name] = [f"{mean:.2f} ({se:.2f})" for mean, se in pairs]
     return pd.DataFrame(table)
@@ -64,6 +64,6 @@ def _as_table(summary: xr.DataArray, last: int) -> pd.DataFrame:
 def _as_json(summary: xr.DataArray) -> dict[str, object]:
     mse = {
         name: {key: listed(summary.loc[name].sel(statistic=key)) for key in ("mean", "se")}
-        for name in summary["method"].values
+        for name in summary["algorithm"].values
     }
     return {"step": summary["step"].values.tolist(), "mse": mse}

@@ -10,9 +10,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxdpr._numbers import checks
-from jaxdpr._protocol import Problem
+from jaxdpr._protocol import Method, Problem
 from jaxdpr._xla.random_bits import ordinary_key
 from jaxdpr._xla.reductions import sum_of_squares
+from jaxdpr._xla.tracing.fresh import fresh_jit
 from jaxdpr.curves._decisions.objectives import Decision, FleetCost, Objective, as_tuples
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._noise.outcomes import Outcome, Recorded, measure, step_keys
@@ -89,11 +90,17 @@ class _Curves(Problem):
 
     def known(self, steps: int) -> Known:
         regions, levels = self.shape[0] if len(self.shape) == 2 else None, self.shape[-1]
-        if not callable(self.truth) and self.sigma is not None and not checks.is_traced(self):
-            _check_resolution(np.asarray(self.truth), np.min(self.sigma), steps)
         sigma = None if np.ndim(self.sigma) else self.sigma
         told = self.objective, self.outcome, self._positions, self.measurable
         return Known(levels, self.direction, sigma, steps, regions, *told)
+
+    def magnitudes(self, method: Method, steps: int) -> tuple[Any, Any]:
+        truth = np.asarray(fresh_jit(_one_truth)(self) if callable(self.truth) else self.truth)
+        if self.recorded is not None:
+            sigma = np.std(self.recorded.runs, -1)
+        else:  # a count's variance is at most about its mean
+            sigma = np.sqrt(np.abs(truth)) if self.sigma is None else self.sigma
+        return truth, sigma / np.sqrt(max(steps / truth.size, 1))
 
     @property
     def _positions(self) -> Any:
@@ -252,6 +259,10 @@ class Fleet(_Curves):
         return FleetCost(self.budget, self.least, self.most, self.units)
 
 
+def _one_truth(problem: _Curves) -> Array:
+    return problem.init(jax.random.key(0))
+
+
 def _replaying(runs: Any, ndim: int, form: str) -> tuple[Any, Recorded]:
     if (
         isinstance(runs, list | tuple)
@@ -285,16 +296,3 @@ def _direction_of(truth: Any) -> bool:
     raise ValueError(
         "give increasing=True or False: it can only be read off a fixed, monotone truth"
     )
-
-
-def _check_resolution(truth: np.ndarray, sigma: float, steps: int) -> None:
-    """Refuse a study whose errors would be lost in the rounding of a large offset."""
-    dtype = jax.dtypes.canonicalize_dtype(float)
-    offset, standard_error = np.abs(truth).min(), sigma * np.sqrt(truth.size / steps)
-    spacing = np.finfo(dtype).eps * offset
-    if spacing > standard_error / 3 and offset > 100 * max(np.ptp(truth), sigma):
-        raise ValueError(
-            f"truth lies near {offset:g}, where {dtype.name} is too coarse for errors of about "
-            f"{standard_error:.2g}. Subtract the offset from truth and prior"
-            + (", or turn on jax_enable_x64." if dtype == np.float32 else ".")
-        )

@@ -210,7 +210,7 @@ def _remarks(
         remarks.append("The first suggestion leads because it has been measured so seldom.")
     if findings.chosen is None:
         return [*remarks, "There is nothing to deploy without --budget, --price or --target."]
-    if batch is None and values.max() <= NEGLIGIBLE * findings.total_error:
+    if batch is None and values.max() <= NEGLIGIBLE * findings.total_error < np.inf:
         remarks.append("A few more measurements would not change the decision.")
     if settings.target is not None:
         beyond = findings.curves.estimate[np.arange(len(groups)), findings.chosen] - settings.target

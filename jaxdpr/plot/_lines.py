@@ -14,7 +14,7 @@ from jaxdpr._numbers import checks
 from jaxdpr.plot._canvas import evenly_chosen, plain
 from jaxdpr.study._analysis.statistics import Z95
 from jaxdpr.study._analysis.status import count_nonfinite
-from jaxdpr.study._analysis.summaries import absent_methods, summarize
+from jaxdpr.study._analysis.summaries import ALGORITHM, absent_methods, summarize
 
 Band = Literal["mean", "paths"]
 
@@ -48,12 +48,12 @@ def last_step(result: xr.Dataset) -> int:
 
 def recorded_only(summary: xr.DataArray) -> xr.DataArray:
     """The summary without the methods that do not record its variable."""
-    if "method" not in summary.coords:
+    if ALGORITHM not in summary.coords:
         return summary
-    absent = summary["method"].isin(absent_methods(summary))
+    absent = summary[ALGORITHM].isin(absent_methods(summary))
     if absent.all():
         raise ValueError(f"{summary.name!r} is not recorded by {absent['method'].values.tolist()}")
-    return summary.isel({"method": ~absent.values}) if absent.ndim else summary
+    return summary.isel({ALGORITHM: ~absent.values}) if absent.ndim else summary
 
 
 def draw_lines(
@@ -79,8 +79,8 @@ def draw_lines(
     styles = _styles([index[:1] for index, _, _ in lines])
     for number, ((index, one, name), style) in enumerate(zip(lines, styles, strict=True)):
         low, centre, high = limits = _limits(one, band)
-        if "method" in one.coords:
-            name = [plain(one["method"].item()), *name]
+        if ALGORITHM in one.coords:
+            name = [plain(one[ALGORITHM].item()), *name]
         if np.isnan(centre[-1]):
             name = [*name, f"non-finite paths: {one.sel(statistic='nonfinite').values[-1]:,.0f}"]
         look: dict[str, Any] = {"color": colors.get(index[:1])} | style
@@ -112,7 +112,7 @@ def _lines(
         yield from _lines(parts[0], rest)  # this method lacks the field
         return
     for index, part in enumerate(parts):
-        own = [] if dim == "method" else [f"{plain(dim)} = {plain(summary[dim].values[index])}"]
+        own = [] if dim == ALGORITHM else [f"{plain(dim)} = {plain(summary[dim].values[index])}"]
         for position, line, name in _lines(part, rest):
             yield (index, *position), line, own + name
 

@@ -26,7 +26,7 @@ def heatmap(
     step: int | None = None,
     statistic: str = "mean",
 ) -> Axes:
-    """Plot a statistic of `variable` over two dimensions, such as two grid keys or "method".
+    """Plot a statistic of `variable` over two dimensions, such as two grid keys or "algorithm".
 
     `x` and `y` name the dimensions, and `step` is the last by default. `statistic` is one of those
     of `summarize`. Non-finite values are grey.

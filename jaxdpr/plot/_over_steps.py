@@ -9,6 +9,7 @@ from jaxdpr.plot._canvas import WIDEST_LINEAR_RANGE, axes, finish
 from jaxdpr.plot._lines import Band, draw_lines, recorded_only, summary_of
 from jaxdpr.stepsizes import OracleBounds
 from jaxdpr.study import compare
+from jaxdpr.study._analysis.summaries import ALGORITHM
 
 
 def convergence(
@@ -46,8 +47,8 @@ def differences(result: xr.Dataset, variable: str, baseline: str, ax: Axes | Non
     Differences are taken path by path, as in `compare`. Their mean is drawn with a 95% band.
     """
     checks.instance("result", result, xr.Dataset)
-    summary = recorded_only(compare(result, variable, baseline)).drop_sel({"method": baseline})
-    if not summary.sizes["method"]:
+    summary = recorded_only(compare(result, variable, baseline)).drop_sel({ALGORITHM: baseline})
+    if not summary.sizes[ALGORITHM]:
         raise ValueError(f"no method but the baseline {baseline!r} records {variable!r}")
     ax = axes(ax)
     drawn = draw_lines(ax, summary)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import ArrayLike
@@ -11,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxdpr._numbers import Compensated, checks
 from jaxdpr._protocol import Snapshot
+from jaxdpr._xla.tracing.fresh import fresh_jit
 from jaxdpr.curves import Candidates, CurveState, InBatches, Pool
 from jaxdpr.plot._canvas import axes, finish, plain
 from jaxdpr.study._replay import Replay
@@ -89,7 +89,9 @@ def belief(
     if not isinstance(snapshot, Snapshot) or not isinstance(snapshot.state, CurveState):
         raise TypeError("snapshot must be one step of a curve method's replay: jd.replay(…).at(n)")
     method, state, known = snapshot.method, snapshot.state, snapshot.state.known
-    sigma = eqx.filter_jit(method.noise)(state).sigma if known.sigma is None else known.sigma
+    sigma = (
+        fresh_jit(type(method).noise)(method, state).sigma if known.sigma is None else known.sigma
+    )
     sigma = np.broadcast_to(sigma, known.shape)
     if known.regions is not None and region is None:
         raise ValueError(f"this is a fleet: choose region= from 0 to {known.regions - 1}")
@@ -101,7 +103,9 @@ def belief(
 
     levels = own(known.axis) if levels is None else np.asarray(levels)
     count = np.where(own(state.belief.count) > 0, own(state.belief.count), np.nan)
-    interval = eqx.filter_jit(method.interval)(state) if hasattr(method, "interval") else None
+    interval = (
+        fresh_jit(type(method).interval)(method, state) if hasattr(method, "interval") else None
+    )
     ax = curve(
         levels,
         own(snapshot.estimate),

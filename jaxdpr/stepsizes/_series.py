@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxdpr._numbers import checks, float_array, in_own_precision
 from jaxdpr._xla.cores import CORES, share_out, share_size
 from jaxdpr._xla.kernels import fused_scan
+from jaxdpr._xla.tracing.fresh import fresh_jit, jit_as_it_is_now
 from jaxdpr.stepsizes._arithmetic import Values, cast
 from jaxdpr.stepsizes._rule import Known, Rule, Smoother
 
@@ -52,7 +52,7 @@ def smooth(
     if checks.is_traced((rule, observations, initial)):
         if not checks.is_traced(observations):
             _refuse_infinities(observations, jax.dtypes.canonicalize_dtype(observations.dtype))
-        by_step = _smooth(rule, jnp.asarray(observations), initial, has_gaps=True)
+        by_step = _smooth(rule, jnp.asarray(observations), initial, True)
     else:
         by_step = in_own_precision(
             _smooth_on_all_cores, jax.device_get(rule), observations, initial
@@ -104,12 +104,16 @@ def _smooth_on_all_cores(rule: Rule, series: np.ndarray, initial: np.ndarray | N
         return _smooth(rule, series, initial, has_gaps)
     rows, results = series.reshape(count, steps), np.empty((2, steps, count))
 
-    def smooth_share(own: slice) -> None:
-        first = None if initial is None else initial.flat[own]
-        smoothed = _smooth(rule, rows[own], first, has_gaps)
-        results[0, :, own], results[1, :, own] = jax.block_until_ready(smoothed)
+    def arguments(own: slice) -> tuple[Any, ...]:
+        return rule, rows[own], None if initial is None else initial.flat[own], has_gaps
 
-    share_out(smooth_share, count, share_size(count, max(FEWEST_LANES, SHARE // steps)))
+    size = share_size(count, max(FEWEST_LANES, SHARE // steps))
+    scan = jit_as_it_is_now(_scan, *arguments(slice(size)))
+
+    def smooth_share(own: slice) -> None:
+        results[0, :, own], results[1, :, own] = jax.block_until_ready(scan(*arguments(own)))
+
+    share_out(smooth_share, count, size)
     return Smoothed(*results.reshape(2, steps, *series.shape[:-1]))
 
 
@@ -120,8 +124,7 @@ def _is_moderate(series: np.ndarray, initial: np.ndarray | None) -> bool:
     return bool(np.all(within) and (initial is None or np.all(abs(initial) < MODERATE)))
 
 
-@eqx.filter_jit
-def _smooth(
+def _scan(
     rule: Rule, series: Any, initial: Any, has_gaps: bool, moderate: bool = False
 ) -> Smoothed:
     """Run the smoother. Results have time first, and NumPy moves it last without a copy."""
@@ -144,3 +147,6 @@ def _smooth(
     # Unrolling keeps the state of a lone series in registers.
     unroll = 4 if math.prod(batch) == 1 else 1
     return fused_scan(take_in, start, by_step, unroll)[1]
+
+
+_smooth = fresh_jit(_scan)

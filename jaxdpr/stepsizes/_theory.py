@@ -4,13 +4,13 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxdpr._numbers import Compensated, checks, in_own_precision
+from jaxdpr._xla.tracing.fresh import fresh_jit
 from jaxdpr.stepsizes._rules.bakf import OracleBAKF, next_variance
 from jaxdpr.stepsizes._rules.schedules import GivenSequence
 from jaxdpr.stepsizes._series import smooth
@@ -57,7 +57,7 @@ def exact_error(
     return in_own_precision(_exact_error, sequence, problem)
 
 
-@eqx.filter_jit
+@fresh_jit
 def _exact_error(sequence: GivenSequence, problem: NoisySignal) -> ExactError:
     stepsizes, initial = jnp.asarray(sequence.stepsizes, float), problem.initial
     theta = value_at(problem.signal, jnp.arange(1, len(stepsizes) + 1))  # type: ignore[arg-type]

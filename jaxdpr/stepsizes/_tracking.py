@@ -1,15 +1,18 @@
 """The problem of tracking a signal through noise."""
 
 import math
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from jaxdpr._numbers import checks, warn_if_unresolved
-from jaxdpr._protocol import Problem
+from jaxdpr._numbers import checks
+from jaxdpr._protocol import Method, Problem
 from jaxdpr._xla.random_bits import standard_normal
+from jaxdpr._xla.tracing.fresh import fresh_jit
 from jaxdpr.stepsizes._arithmetic import Values
 from jaxdpr.stepsizes._rule import Known
 from jaxdpr.stepsizes._signals import RandomWalk, Signal, check_covers, check_signal, value_at
@@ -40,10 +43,19 @@ class NoisySignal(Problem):
 
     def known(self, steps: int) -> Known:
         check_covers("signal", self.signal, steps)
-        signal = self.signal.start if isinstance(self.signal, RandomWalk) else self.signal
-        last = eqx.filter_jit(value_at)(signal, jnp.int32(steps))
-        warn_if_unresolved("sigma/√steps", self.sigma / math.sqrt(steps), "signal", last)
         return Known(steps, self.initial, self.sigma)
+
+    def magnitudes(self, method: Method, steps: int) -> tuple[Any, Any]:
+        if isinstance(walk := self.signal, RandomWalk):
+            value = abs(walk.start) + 3 * walk.sigma * math.sqrt(steps)
+            return value, np.array([self.sigma / math.sqrt(steps), walk.sigma])
+        if callable(self.signal):
+            k: Any = np.geomspace(1, steps, 32).round()
+            values = np.nan_to_num(fresh_jit(value_at)(self.signal, k.astype(np.int32)))
+        else:
+            values, k = np.ravel(np.asarray(self.signal))[:steps], steps
+        # The rounding of a start that is far off fades as 1/k.
+        return np.abs(values) + abs(self.initial or 0) / k, self.sigma / np.sqrt(k)
 
     def init(self, key: PRNGKeyArray) -> Values:
         """The world is the signal's latest value."""

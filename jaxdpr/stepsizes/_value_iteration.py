@@ -1,6 +1,6 @@
 """Approximate value iteration, where each observation is built on the estimate so far."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdpr._numbers import checks
-from jaxdpr._protocol import Problem
+from jaxdpr._protocol import Method, Problem
 from jaxdpr._xla.random_bits import standard_normal
 from jaxdpr._xla.reductions import sum_all
 from jaxdpr.stepsizes._arithmetic import Values
@@ -33,6 +33,9 @@ class OneState(Problem):
 
     def known(self, steps: int) -> Known:
         return Known(steps, self.initial, self.sigma, self.discount)
+
+    def magnitudes(self, method: Method, steps: int) -> tuple[Any, Any]:
+        return _magnitudes(self, self.reward, steps)
 
     def observe(
         self, world: None, action: Values, noise: Values, n: Int[Array, ""]
@@ -114,6 +117,9 @@ class FiniteMDP(Problem):
         initial = jnp.full(self.rewards.shape, self.initial, float)
         return Known(steps, initial, self.sigma, self.discount)
 
+    def magnitudes(self, method: Method, steps: int) -> tuple[Any, Any]:
+        return _magnitudes(self, self.rewards, steps / self.rewards.size)
+
     def init(self, key: PRNGKeyArray) -> ActionValues:
         return self.optimal_values()
 
@@ -139,6 +145,11 @@ class FiniteMDP(Problem):
             "squared_error": _mean(jnp.square(estimate - world)),
             "policy_loss": _mean(self._greedy_values(world) - self._greedy_values(estimate)),
         }
+
+
+def _magnitudes(problem: OneState | FiniteMDP, rewards: Any, visits: float) -> tuple[Any, Any]:
+    value = np.abs(rewards).max() / (1 - problem.discount)
+    return max(value, abs(problem.initial)), problem.sigma / np.sqrt(max(visits, 1))
 
 
 def _mean(values: Values) -> Values:

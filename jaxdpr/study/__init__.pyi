@@ -12,5 +12,5 @@ from ._run import NonFiniteWarning as NonFiniteWarning, run as run
 
 # A lazy name must come from inside its package, and `_simulate` imports the protocol.
 from ._simulate import Method as Method, Problem as Problem, Snapshot as Snapshot
-from ._storage.manifest import StoreError as StoreError
+from ._storage.files import StoreError as StoreError
 from ._storage.reading import open_store as open_store

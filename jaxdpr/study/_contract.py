@@ -1,23 +1,25 @@
 """`check_contract`: tests that a problem and a method behave as studies require."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import keystr
 
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method, Problem
 from jaxdpr._xla.compiler import jit_for_one_core
+from jaxdpr.study._plan.computation import Computation, in_its_context
 from jaxdpr.study._plan.grid import field_keys
 from jaxdpr.study._plan.layout import RESERVED
-from jaxdpr.study._plan.program import split
+from jaxdpr.study._plan.precision import programs_in_enough_precision
+from jaxdpr.study._plan.structure import split
 from jaxdpr.study._replay import Replay, replay
-from jaxdpr.study._simulate import NOISE_BLOCK, Batch, Cell, path_keys, seed_words, simulate
+from jaxdpr.study._simulate import NOISE_BLOCK, Cell, N, path_keys, seed_words
 from jaxdpr.study._tracing import ContractError, trace
 
 COMPANY = 8  # the size of the batch in which path 0 must give the same results as alone
@@ -123,18 +125,17 @@ def _check_transitions(cell: Cell, steps: int) -> None:
     structure, numbers = split(cell)
     problem, method = structure.build(numbers)
     key = jax.eval_shape(path_keys, seed_words(0), np.uint32(0)).init
-    n = jax.ShapeDtypeStruct((), jnp.int32)
 
     world = trace(problem, "init", key)
     start = _Start(problem, method, steps)
     state = trace(start, "init", key, place=f"{type(method).__name__}.init")
     noise = _one_step(problem, trace(problem, "noise", key, NOISE_BLOCK))
-    action = trace(method, "ask", key, state, n)
-    observed = trace(problem, "observe", world, action, noise, n)
+    action = trace(method, "ask", key, state, N)
+    observed = trace(problem, "observe", world, action, noise, N)
     if type(observed) is not tuple or len(observed) != 2:
         raise ContractError(f"{type(problem).__name__}.observe must return a pair (world, y)")
     _check_no_drift(f"{type(problem).__name__}.observe", "world", world, observed[0])
-    told = trace(method, "tell", key, state, action, observed[1], n)
+    told = trace(method, "tell", key, state, action, observed[1], N)
     _check_no_drift(f"{type(method).__name__}.tell", "state", state, told)
 
     metrics = trace(problem, "metrics", world, trace(method, "estimate", state))
@@ -216,15 +217,11 @@ def _check_batching(cell: Cell, alone: Replay) -> None:
 
     Each row has its own copy of the hyperparameters, as it does when a grid is swept.
     """
-    structure, numbers = split(cell)
-    rows = jax.tree.map(lambda x: np.broadcast_to(x, (COMPANY, *x.shape)), numbers)
+    (program,) = programs_in_enough_precision([[(cell, [0])]], len(alone.step), ())
+    rows = jax.tree.map(lambda x: np.broadcast_to(x, (COMPANY, *x.shape)), program.numbers[0])
     paths = np.arange(COMPANY, dtype=np.uint32)[::-1]
-
-    @jit_for_one_core
-    def run(rows: list[Any], seed: Any, paths: Any, record: Any) -> dict[str, Any]:
-        return simulate(Batch.of(structure.build, rows, seed, paths), record, len(record), ())
-
-    batch = run(rows, seed_words(0), paths, alone.step)
+    with jax.enable_x64(program.computation.precision.x64):
+        batch = jax.device_get(_swept(program.computation, rows, seed_words(0), paths, alone.step))
     for name, expected in alone.variables.items():
         found, expected = np.asarray(batch[name], float)[-1], expected.astype(float)
         tolerance = ROUNDING * np.abs(expected[np.isfinite(expected)]).max(initial=0)
@@ -235,3 +232,9 @@ def _check_batching(cell: Cell, alone: Replay) -> None:
                 f"{expected[index]} for a path alone, and {found[index]} among others. Look for "
                 "a custom_vmap rule that mixes paths, or a key of the kind 'rbg'"
             )
+
+
+@functools.partial(jit_for_one_core, static_argnums=0)
+@in_its_context
+def _swept(work: Computation, rows: list[Any], seed: Any, paths: Any, record: Any) -> Any:
+    return work.simulate(work.batch([None] * len(rows), rows, seed, paths), record)

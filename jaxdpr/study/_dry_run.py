@@ -7,7 +7,6 @@ from typing import Any
 
 from jaxdpr._protocol import Method, Problem
 from jaxdpr._xla.devices import format_bytes
-from jaxdpr.study._execute.chunks import working_bytes
 from jaxdpr.study._execute.cluster import find_workers
 from jaxdpr.study._execute.dispatch import choose_chunkings, tasks_ahead
 from jaxdpr.study._plan.arguments import plan
@@ -25,7 +24,7 @@ class Costs:
         compilations: Programs to compile. Each device or machine compiles every one.
         chunks: The number of chunks in the whole study.
         chunk_size: The number of rows in the largest chunk.
-        worker_bytes: Memory for one worker's chunk, with an allowance for XLA's temporaries.
+        worker_bytes: Memory for one worker's chunk, estimated. `run` keeps near it.
         buffer_bytes: Memory for results on their way to a store or a summary.
         result_bytes: Memory for the results, if there is no store.
         store_bytes: Size of a store before compression.
@@ -77,12 +76,12 @@ def dry_run(
     return Costs(
         platform=hardware.platform,
         workers=hardware.workers,
-        compilations=len({(p.structure, c.padded_rows, c.cells > 1) for p, c in pairs}),
+        compilations=len({(p.computation, c.padded_rows, c.cells > 1) for p, c in pairs}),
         chunks=sum(
             math.ceil(len(p.numbers) / c.cells) * math.ceil(study.paths / c.paths) for p, c in pairs
         ),
         chunk_size=largest,
-        worker_bytes=max(c.padded_rows * working_bytes(p, len(study.record)) for p, c in pairs),
+        worker_bytes=max(c.padded_rows * c.row_bytes for c in chunkings),
         buffer_bytes=min(buffered, layout.runs * study.paths) * layout.row_bytes(layout.variables),
         result_bytes=result_bytes(layout, study.paths),
         store_bytes=stored_bytes(layout, study.paths),

@@ -15,21 +15,22 @@ from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method, Problem, Snapshot
 from jaxdpr._xla.compiler import jit_for_one_core
 from jaxdpr._xla.devices import LEAST_LIGHT_ROWS, LEAST_ROWS, require_memory
+from jaxdpr.study._analysis.summaries import ALGORITHM
+from jaxdpr.study._plan.arguments import parse_methods
+from jaxdpr.study._plan.computation import Computation, in_its_context
 from jaxdpr.study._plan.grid import Axis, cells, parse_grid
-from jaxdpr.study._plan.program import Structure, count_bytes, split
+from jaxdpr.study._plan.precision import programs_in_enough_precision
 from jaxdpr.study._plan.recording import MetricSpecs, parse_metrics, parse_record
+from jaxdpr.study._plan.structure import count_bytes
 from jaxdpr.study._simulate import (
     NOISE_BLOCK,
-    Batch,
-    Cell,
-    Metrics,
     Path,
     PathKeys,
     draw_noise,
     observe,
     seed_words,
-    simulate,
     start,
+    widened,
 )
 
 COPIES = 6  # the copies of the history that are in memory at once while it is built
@@ -104,7 +105,7 @@ def replay(
         seed: As given to `run`.
         grid: As given to `run`.
         cell: Which method and which point of the grid, as for `result.sel`:
-            `{"method": "DP", "problem.sigma": 40}`.
+            `{"algorithm": "DP", "problem.sigma": 40}`.
         record: The steps to keep; all by default. The last is always kept.
         metrics: As given to `run`.
     """
@@ -113,54 +114,64 @@ def replay(
     checks.integer("path", path, least=0)
     checks.seed(seed)
     steps = int(steps)
-    chosen = _choose_cell(problem, method, grid, cell, steps)
-    kept = None if record is None else parse_record(record, steps)
-    (structure, numbers), own = split(chosen), parse_metrics(metrics)[0]
-    arguments = structure.with_code(own), steps, own, numbers, seed_words(seed)
+    names, methods = parse_methods(method)
+    axes, kept = (
+        parse_grid(grid, problem, methods),
+        None if record is None else parse_record(record, steps),
+    )
+    index, position = _locate(cell, names, axes)
+    # The whole study decides the precision.
+    by_method = [cells(problem, each, axes, steps) for each in methods]
+    work, chosen, numbers = next(
+        (program.computation, own, numbers)
+        for program in programs_in_enough_precision(by_method, steps, parse_metrics(metrics)[0])
+        for own, numbers, positions in zip(
+            program.cells, program.numbers, program.positions, strict=True
+        )
+        if program.method == index and position in positions
+    )
+    arguments = work, numbers, seed_words(seed)
 
-    count, one = steps if kept is None else len(kept), np.ones(1, np.int32)
-    rows = np.full(LEAST_LIGHT_ROWS, path, np.uint32)
-    size = count * count_bytes(_history.eval_shape(*arguments, rows, one, one))
-    advice = "Keep fewer of them, with record=."
-    require_memory(COPIES * size, f"a replay of {count:,} steps", advice)
-    rows = rows if size <= SMALL_HISTORY_BYTES else rows[:LEAST_ROWS]
-    kept = np.arange(1, steps + 1, dtype=np.int32) if kept is None else kept
-    history = _history(*arguments, rows, np.union1d(kept - 1, kept), kept)
+    with jax.enable_x64(work.precision.x64):
+        count, one = steps if kept is None else len(kept), np.ones(1, np.int32)
+        rows = np.full(1 if work.prints else LEAST_LIGHT_ROWS, path, np.uint32)
+        size = count * count_bytes(_history.eval_shape(*arguments, rows, one, one))
+        advice = "Keep fewer of them, with record=."
+        require_memory(COPIES * size, f"a replay of {count:,} steps", advice)
+        rows = rows if size <= SMALL_HISTORY_BYTES else rows[:LEAST_ROWS]
+        kept = np.arange(1, steps + 1, dtype=np.int32) if kept is None else kept
+        history = _history(*arguments, rows, np.union1d(kept - 1, kept), kept)
     return Replay(*chosen, kept, *jax.device_get(history))
 
 
-def _choose_cell(problem: Problem, method: Any, grid: Any, cell: Any, steps: int) -> Cell:
+def _locate(cell: Any, names: list[str] | None, axes: list[Axis]) -> tuple[int, int]:
+    """The index of the method that `cell` names, and the position of its point in the grid."""
     if cell is not None:
         checks.instance("cell", cell, Mapping)
-    labels, methods = dict(cell or {}), [method]
-    if isinstance(method, Mapping):
-        methods = list(method.values())
-        method = _pick(labels, Axis("method", methods, list(method))).values[0]
-    checks.instance("method", method, Method)
-    axes = [_pick(labels, axis) for axis in parse_grid(grid, problem, methods)]
+    labels = dict(cell or {})
+    method = 0 if names is None else _pick(labels, ALGORITHM, names)
+    point = [_pick(labels, axis.key, axis.labels) for axis in axes]
     if labels:
         raise ValueError(
             f"cell has {list(labels)}, which the study lacks: give the grid= and the methods "
             "that run() was given"
         )
-    return next(cells(problem, method, axes, steps))[0]
+    return method, int(np.ravel_multi_index(point, [len(x.labels) for x in axes])) if axes else 0
 
 
-def _pick(labels: dict[str, Any], axis: Axis) -> Axis:
-    """Take this axis's entry out of `labels`, and narrow the axis to it."""
-    if axis.key not in labels:
-        raise ValueError(f"cell must say which {axis.key!r} to replay, from {axis.labels}")
-    if (label := labels.pop(axis.key)) not in axis.labels:
-        raise ValueError(f"cell[{axis.key!r}] must be one of {axis.labels}, got {label!r}")
-    index = axis.labels.index(label)
-    return Axis(axis.key, [axis.values[index]], [label])
+def _pick(labels: dict[str, Any], key: str, choices: list[Any]) -> int:
+    """Take an entry out of `labels`, and find it among the choices."""
+    if key not in labels:
+        raise ValueError(f"cell must say which {key!r} to replay, from {choices}")
+    if (label := labels.pop(key)) not in choices:
+        raise ValueError(f"cell[{key!r}] must be one of {choices}, got {label!r}")
+    return choices.index(label)
 
 
-@functools.partial(jit_for_one_core, static_argnums=(0, 1, 2))
+@functools.partial(jit_for_one_core, static_argnums=0)
+@in_its_context
 def _history(
-    structure: Structure,
-    steps: int,
-    metrics: Metrics,
+    work: Computation,
     numbers: list[Any],
     seed: Array,
     paths: UInt32[Array, " row"],
@@ -173,11 +184,10 @@ def _history(
     loop, which cannot also return observations, as that would change how XLA rounds. So each
     measurement is made again, from the state before it.
     """
-    cell = structure.build(numbers)
-    batch = Batch.of(lambda _: cell, None, seed, paths)
+    cell, batch = work.structure.build(numbers), work.batch(numbers, None, seed, paths)
 
     def first_look(keys: PathKeys) -> tuple[Any, ...]:
-        world, state = start(cell, keys, steps)
+        world, state = start(cell, keys, work.steps)
         return world, state, cell.method.estimate(state)
 
     def read_leaf(index: int, snapshot: Snapshot) -> Array:
@@ -185,14 +195,13 @@ def _history(
 
     shapes, tree = jax.tree.flatten(jax.eval_shape(jax.vmap(first_look), batch.keys))
     leaves = {f"<leaf {i}>": functools.partial(read_leaf, i) for i in range(len(shapes))}
-    metrics = (*metrics, *leaves.items())
-    variables = simulate(batch, stops, steps, metrics)
+    variables = work.simulate(batch, stops, tuple(leaves.items()))
     world, state, estimate = jax.tree.unflatten(tree, [variables.pop(name) for name in leaves])
 
     def measure_again(keys: PathKeys, before: Path, n: Array) -> tuple[Any, Any]:
         block, used = jnp.divmod(n - 1, NOISE_BLOCK)
         noise = jax.tree.map(lambda x: x[used], draw_noise(cell, keys, block))
-        return observe(cell, keys, before, noise, n)[1:]
+        return observe(cell, keys, before, noise, widened(n, batch.long_clock))[1:]
 
     def look(index: Array) -> tuple[Any, ...]:
         before = jax.tree.map(lambda x: x[:, index - 1], Path(world, state))

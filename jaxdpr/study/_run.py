@@ -6,25 +6,32 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import jax
+
 from jaxdpr._protocol import Method, Problem
+from jaxdpr._xla.process import refuse_after_fork
 from jaxdpr.study._execute.cluster import find_workers
+from jaxdpr.study._execute.confirming import confirm
 from jaxdpr.study._execute.dispatch import Dispatcher
 from jaxdpr.study._execute.stopping import (
     PILOT_PATHS,
-    TargetWarning,
+    missed,
     more_paths,
     parse_targets,
     shortfall,
 )
 from jaxdpr.study._plan import provenance
-from jaxdpr.study._plan.arguments import Study, plan
+from jaxdpr.study._plan.arguments import plan
 from jaxdpr.study._plan.recording import MetricSpecs
+from jaxdpr.study._storage.files import locate
+from jaxdpr.study._storage.metadata import read_manifest
 from jaxdpr.study._storage.reading import present
-from jaxdpr.study._storage.results import InMemory, Results
-from jaxdpr.study._storage.sections import Sections
-from jaxdpr.study._storage.store import locate, writing
+from jaxdpr.study._storage.results import InMemory
+from jaxdpr.study._storage.sections import by_path
+from jaxdpr.study._storage.store import Store, writing
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -58,7 +65,7 @@ def run(
 
     Args:
         problem: The `Problem`, which holds the truth, makes observations and scores estimates.
-        method: One method, or a dict of named ones, which adds the dimension "method".
+        method: One method, or a dict of named ones, which adds the dimension "algorithm".
         steps: The number of measurements in each path.
         paths: The number of independent sample paths; with `target_se`, the most to run.
         seed: Any non-negative integer.
@@ -78,29 +85,33 @@ def run(
         progress: Whether to show a progress bar.
 
     Returns:
-        A dataset with the dimensions [method], the grid's keys, path and step. Pick a method with
-        `.sel({"method": name})`, since xarray keeps the keyword `method=` for itself.
+        A dataset with the dimensions [algorithm], the grid's keys, path and step. Pick a method
+        with `.sel(algorithm=name)`.
     """
-    options = {"seed": seed, "grid": grid, "record": record, "metrics": metrics, "keep": keep}
-    study = plan(problem, method, steps=steps, paths=paths, **options)  # type: ignore[arg-type]
+    refuse_after_fork()
+    folder = None if store is None else locate(store)
+    stored = read_manifest(folder) if folder else None
+    options: Any = {"seed": seed, "grid": grid, "record": record, "metrics": metrics, "keep": keep}
+    options["float64"] = bool(stored and stored.promoted)  # another of its methods may need it
+    study = plan(problem, method, steps=steps, paths=paths, **options)
     targets = parse_targets(target_se, study.layout)
     paths = min(PILOT_PATHS, study.paths) if targets else study.paths
 
-    with contextlib.closing(find_workers(executor)) as workers:
+    with jax.enable_x64(study.x64), contextlib.closing(find_workers(executor)) as workers:
         dispatcher, platform = Dispatcher(study, workers, chunk_size), workers.hardware.platform
-        with _open_results(study, store, platform) as results:
+        with _open_results(dispatcher, folder, progress) as kept:
+            results = by_path(study.layout, kept)
             while True:
                 results.grow(paths)
                 dispatcher.finish(results, progress)
-                dataset = present(results.dataset())
+                dataset = present(kept.dataset())
                 ratio = shortfall(dataset, targets)
                 if ratio <= 1 or paths == study.paths:
                     break
                 paths = min(more_paths(paths, ratio), study.paths)
+        attrs = provenance.attributes(study.settings | {"paths": paths}, platform)
 
-    dataset.attrs = (
-        provenance.attributes(study.settings | {"paths": paths}, platform) | dataset.attrs
-    )
+    dataset.attrs = attrs | dataset.attrs
     for name, variable in dataset.items():
         variable.attrs = study.layout.attrs(str(name))
     if failed := dataset.attrs["nonfinite_paths"]:
@@ -111,17 +122,17 @@ def run(
             stacklevel=2,
         )
     if ratio > 1:
-        warnings.warn(
-            f"after paths={paths:,}, a standard error is still {ratio:.3g} times its target_se. "
-            f"Reaching it would take about {paths * ratio**2:,.0f} paths.",
-            TargetWarning,
-            stacklevel=2,
-        )
+        warnings.warn(missed(paths, ratio), stacklevel=2)
     return dataset
 
 
 @contextlib.contextmanager
-def _open_results(study: Study, store: Any, platform: str) -> Iterator[Results]:
-    in_memory = contextlib.nullcontext(InMemory(study.layout))
-    with in_memory if store is None else writing(locate(store), study, platform) as results:
-        yield Sections(study.layout, results) if study.layout.section else results
+def _open_results(
+    dispatcher: Dispatcher, folder: Path | None, progress: bool
+) -> Iterator[InMemory | Store]:
+    if folder is None:
+        yield InMemory(dispatcher.study.layout)
+        return
+    with writing(folder, dispatcher.study, dispatcher.workers.hardware.platform) as store:
+        confirm(store, dispatcher, progress)
+        yield store

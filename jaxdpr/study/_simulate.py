@@ -15,12 +15,12 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree, UInt32
 
 from jaxdpr._protocol import Method, Problem, Snapshot
-from jaxdpr._xla.kernels import fuse_loop
+from jaxdpr._xla.kernels import fuse_loop, write
 from jaxdpr._xla.lapack import map_rows
+from jaxdpr._xla.random_bits import GENERATOR, with_any_sampler
 
-# Counter-based, with 64-bit keys: a million paths stay distinct, and batching changes no draw.
-GENERATOR = "philox4x32"
 NOISE_BLOCK = 64  # steps drawn at once; fixed, so that noise does not depend on a study's length
+N = jax.ShapeDtypeStruct((), jnp.int32)  # stands for the step number when a function is traced
 
 Carry = TypeVar("Carry")
 Metrics = tuple[tuple[str, Callable[[Snapshot], Any]], ...]
@@ -62,25 +62,33 @@ class Path(NamedTuple):
 
 def start(cell: Cell, keys: PathKeys, steps: int) -> Path:
     problem, method = cell
-    return Path(problem.init(keys.world), method.init(keys.init, problem.known(steps)))
+    known = problem.known(steps)
+    state = with_any_sampler(lambda key: method.init(key, known), keys.init)
+    return Path(with_any_sampler(problem.init, keys.world), state)
 
 
 def draw_noise(cell: Cell, keys: PathKeys, block: Int[Array, ""]) -> PyTree[Array]:
-    return cell.problem.noise(jax.random.fold_in(keys.noise, block), NOISE_BLOCK)
+    return with_any_sampler(cell.problem.noise, jax.random.fold_in(keys.noise, block), NOISE_BLOCK)
 
 
 def observe(
     cell: Cell, keys: PathKeys, path: Path, noise: PyTree[Array], n: Int[Array, ""]
 ) -> tuple[PyTree, PyTree, PyTree]:
     """The first half of step n: the new world, the method's action, and its result y."""
-    action = cell.method.ask(jax.random.fold_in(keys.ask, n), path.state, n)
-    world, y = cell.problem.observe(path.world, action, noise, n)
+    action = with_any_sampler(cell.method.ask, jax.random.fold_in(keys.ask, n), path.state, n)
+    world, y = with_any_sampler(cell.problem.observe, path.world, action, noise, n)
     return world, action, y
 
 
 def step(cell: Cell, keys: PathKeys, path: Path, noise: PyTree[Array], n: Int[Array, ""]) -> Path:
     world, action, y = observe(cell, keys, path, noise, n)
-    return Path(world, cell.method.tell(jax.random.fold_in(keys.tell, n), path.state, action, y, n))
+    key = jax.random.fold_in(keys.tell, n)
+    return Path(world, with_any_sampler(cell.method.tell, key, path.state, action, y, n))
+
+
+def widened(n: Int[Array, ""], long_clock: bool) -> Int[Array, ""]:
+    """The step number, in 64 bits for a long clock. Like a Python int, it widens no array."""
+    return lax.full_like(0, n) if long_clock else n
 
 
 def measure(cell: Cell, path: Path, n: Int[Array, ""], metrics: Metrics) -> dict[str, Array]:
@@ -115,10 +123,11 @@ class Batch(NamedTuple):
     build_cell: Callable[[PyTree[Array]], Cell]
     swept: PyTree[Array]
     keys: PathKeys
+    long_clock: bool
 
     @classmethod
-    def of(cls, build_cell: Callable[..., Cell], swept: PyTree, seed: Array, paths: Array) -> Self:
-        return cls(build_cell, swept, jax.vmap(path_keys, (None, 0))(seed, paths))
+    def of(cls, build: Any, swept: PyTree, seed: Array, paths: Array, long_clock: bool) -> Self:
+        return cls(build, swept, jax.vmap(path_keys, (None, 0))(seed, paths), long_clock)
 
     def _each_row(self, function: Callable[..., Any], *rows: Any) -> Any:
         def one_row(own: PyTree[Array], *row: Any) -> Any:
@@ -135,9 +144,10 @@ class Batch(NamedTuple):
         return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), by_row)
 
     def step(self, rows: Path, noise: PyTree[Array], n: Array) -> Path:
-        return self._each_row(functools.partial(step, n=n), rows, noise)
+        return self._each_row(functools.partial(step, n=widened(n, self.long_clock)), rows, noise)
 
     def measure(self, rows: Path, n: Array, metrics: Metrics) -> dict[str, Array]:
+        n = widened(n, self.long_clock)
         return self._each_row(lambda cell, _, path: measure(cell, path, n, metrics), rows)
 
 
@@ -159,25 +169,42 @@ def take_steps(
 
 
 def simulate(
-    batch: Batch, record: Int[Array, " record"], steps: int, metrics: Metrics
-) -> dict[str, Array]:
-    """Each variable at each of the steps in `record`, with shape (row, record, ...)."""
+    batch: Batch,
+    rows: Path,
+    first: Array,
+    last: Array,
+    record: Int[Array, " step"],
+    metrics: Metrics,
+) -> tuple[Path, dict[str, Array]]:
+    """Take rows that have made `first` steps on to step `last`, which may not be past `record`.
+
+    Returns the rows, and each variable with shape (row, step, ...). Only its values at the steps
+    of `record` after `first` and up to `last` mean anything.
+    """
 
     def advance(carry: tuple[Array, Path, Any], stop: Array) -> tuple[Array, Path, Any]:
         """Run to `stop` or to the end of the block of noise, whichever comes first."""
         done, rows, noise = carry
         block, used = jnp.divmod(done, NOISE_BLOCK)
-        noise = lax.cond(used == 0, batch.draw_noise, lambda _: noise, block)
+        noise = lax.cond((used == 0) | (done == first), batch.draw_noise, lambda _: noise, block)
         count = jnp.minimum(stop - done, NOISE_BLOCK - used)
         loop = functools.partial(take_steps, batch.step, rows, noise, block, used, used + count)
         only_scalars = all(leaf.ndim == 1 for leaf in jax.tree.leaves(rows))
         return done + count, fuse_loop(loop) if only_scalars else loop(), noise
 
-    def until(carry: tuple[Array, Path, Any], stop: Array) -> tuple[Any, dict[str, Array]]:
-        carry = lax.while_loop(lambda c: c[0] < stop, lambda c: advance(c, stop), carry)
-        return carry, batch.measure(carry[1], stop, metrics)
+    measure = jax.jit(functools.partial(batch.measure, metrics=metrics), inline=True)  # traced once
 
-    done = jnp.int32(0)
-    no_noise = jax.tree.map(jnp.zeros_like, jax.eval_shape(batch.draw_noise, done))
-    _, recorded = lax.scan(until, (done, batch.start(steps), no_noise), record)
-    return {name: jnp.swapaxes(values, 0, 1) for name, values in recorded.items()}
+    def to_next_record(carry: tuple[Any, Array, Any]) -> tuple[Any, Array, Any]:
+        now, index, recorded = carry
+        stop = jnp.minimum(record[index], last)
+        now = lax.while_loop(lambda now: now[0] < stop, lambda now: advance(now, stop), now)
+        values = measure(now[1], stop)
+        return now, index + 1, {k: write(x, index, values[k]) for k, x in recorded.items()}
+
+    no_noise = jax.tree.map(jnp.zeros_like, jax.eval_shape(batch.draw_noise, first))
+    shapes = jax.eval_shape(measure, rows, first)
+    blank = {name: jnp.zeros((len(record), *x.shape), x.dtype) for name, x in shapes.items()}
+    passed = jnp.sum((record <= first) & (first > 0), dtype=jnp.int32)  # a replay records step 0
+    carry = (first, rows, no_noise), passed, blank
+    (_, rows, _), _, recorded = lax.while_loop(lambda c: c[0][0] < last, to_next_record, carry)
+    return rows, {name: jnp.swapaxes(values, 0, 1) for name, values in recorded.items()}

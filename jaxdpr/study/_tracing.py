@@ -1,8 +1,6 @@
 """Tracing each of a user's transitions on its own, so that an error can name the one at fault."""
 
 import os
-import random
-import re
 import traceback
 from typing import Any
 
@@ -10,7 +8,11 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxdpr._xla.compiler import primitives
+from jaxdpr._xla.random_bits import with_any_sampler
+from jaxdpr._xla.tracing.fresh import forgetting
+from jaxdpr._xla.tracing.jaxprs import CALLBACKS, Traced, digest, primitives
+from jaxdpr._xla.tracing.randomness import follow, holds_a_sample, watching_generators
+from jaxdpr.study._simulate import NOISE_BLOCK, N
 
 TRACINGS = 3
 LIBRARIES = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (jax, np, eqx))
@@ -30,10 +32,14 @@ CAUSES = {
         "indexes with a mask, which gives a shape that depends on the data: use jnp.where"
     ),
 }
+HIDDEN_STATE = (
+    "has hidden randomness or state (np.random, random, a clock, a counter). It runs once, when "
+    "compiled, so every path and step would get one value: draw from `key`"
+)
 
 
 class ContractError(AssertionError):
-    """Raised by `check_contract` when a part breaks the protocol. The message names the cause."""
+    """Raised when a problem or a method breaks the protocol. The message names the cause."""
 
 
 def trace(owner: Any, name: str, *arguments: Any, place: str | None = None) -> Any:
@@ -44,7 +50,7 @@ def trace(owner: Any, name: str, *arguments: Any, place: str | None = None) -> A
     def call(numbers: Any) -> Any:
         owner, arguments = given = eqx.combine(numbers, static)
         before = jax.tree.leaves(given)
-        result = getattr(owner, name)(*arguments)
+        result = with_any_sampler(getattr(owner, name), *arguments)
         if list(map(id, before)) != list(map(id, jax.tree.leaves(given))):
             raise ContractError(f"{place} changes its arguments in place: return new values")
         for path, leaf in jax.tree.leaves_with_path(result):
@@ -55,30 +61,39 @@ def trace(owner: Any, name: str, *arguments: Any, place: str | None = None) -> A
                 )
         return result
 
-    generators = _global_generators()
-    try:
+    def trace_all() -> list[Any]:
         # Each lambda is new to JAX, which would otherwise reuse the first trace.
-        traces = [
-            jax.make_jaxpr(lambda x: call(x), return_shape=True)(numbers) for _ in range(TRACINGS)
-        ]
+        each = (jax.make_jaxpr(lambda x: call(x), return_shape=True) for _ in range(TRACINGS))
+        return [trace(numbers) for trace in each]
+
+    try:
+        with forgetting()():
+            traces, drew = watching_generators(trace_all)
     except ContractError:
         raise
     except Exception as error:
         raise ContractError(f"{place} {_explain(error)}") from error
-    operations = set(primitives(traces[0][0].jaxpr))
-    if operations & {"pure_callback", "io_callback"}:
-        raise ContractError(f"{place} calls back to Python at run time: write it in jax.numpy")
-    if generators != _global_generators() or len({_text_and_constants(t) for t, _ in traces}) > 1:
+    if drew or len({digest(traced) for traced, _ in traces}) > 1:
+        raise ContractError(f"{place} {HIDDEN_STATE}")
+    (traced, shapes), (own, given) = traces[0], map(jax.tree.leaves, numbers)
+    refuse_impure(place, name, traced, [False] * len(own) + [x is not N for x in given])
+    return shapes
+
+
+def refuse_impure(place: str, stage: str, traced: Traced, by_path: list[bool]) -> None:
+    """Raise on a host callback, and on a draw that ignores the inputs which differ `by_path`."""
+    if CALLBACKS & primitives(traced.jaxpr):
         raise ContractError(
-            f"{place} has hidden randomness or state (np.random, random, a clock, a counter). It "
-            "runs once, when compiled, so every path and step would get one value: draw from `key`"
+            f"{place} calls back to Python at run time, which a study cannot repeat: write it in "
+            "jax.numpy, or record the simulator's runs and give them to `from_samples`"
         )
-    if "random_seed" in operations and name != "init":  # paths may well share a world or a prior
+    varies, has_fixed_draw = follow(traced.jaxpr, by_path)
+    is_fixed_noise = stage == "noise" and not any(varies) and holds_a_sample(traced, NOISE_BLOCK)
+    if is_fixed_noise or (has_fixed_draw and stage != "init"):  # paths may well share a world
         raise ContractError(
-            f"{place} has hidden randomness: it makes a key of its own, which is the same for "
-            "every path and seed. Draw from the `key` that ask, tell and noise are given"
+            f"{place} has hidden randomness: it draws from a key or a seed of its own, which is "
+            "the same for every path. Draw from the `key` that ask, tell and noise are given"
         )
-    return traces[0][1]
 
 
 def _is_traced_in_a_study(leaf: Any) -> bool:
@@ -94,17 +109,3 @@ def _explain(error: Exception) -> str:
     if last.filename == __file__:
         return cause
     return f"{cause}\n  in {last.name}, {last.filename}:{last.lineno}: {last.line}"
-
-
-def _global_generators() -> tuple[Any, ...]:
-    _, words, *position = np.random.get_state()  # noqa: NPY002
-    return random.getstate(), np.asarray(words).tobytes(), position
-
-
-def _text_and_constants(traced: Any) -> tuple[Any, ...]:
-    constants = (
-        jax.random.key_data(x) if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else x
-        for x in traced.consts
-    )
-    text = re.sub(r"0x[0-9a-f]+", "", str(traced.jaxpr))  # without the addresses of functions
-    return text, *(np.asarray(x).tobytes() for x in constants)

@@ -15,8 +15,9 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, UInt32
 
 from jaxdpr._xla.compiler import jit_for_one_core
-from jaxdpr.study._plan.program import Structure
-from jaxdpr.study._simulate import NOISE_BLOCK, Batch, Carry, Cell, Metrics, Path, take_steps
+from jaxdpr._xla.tracing.jaxprs import digest
+from jaxdpr.study._plan.computation import Computation
+from jaxdpr.study._simulate import NOISE_BLOCK, Carry, Path, take_steps
 
 Score = Literal["last", "mean", "greedy"]
 
@@ -27,19 +28,18 @@ MOST_FORWARD = 3  # a backward pass costs about as much as this many forward one
 class Scoring(NamedTuple):
     """What is minimised. It is hashable, so compilations can be cached by it."""
 
-    structure: Structure
-    steps: int
-    metrics: Metrics
+    work: Computation
     variable: str
     score: Score
+    edition: object = None
 
 
 def mean_score(
-    scoring: Scoring, cell: Cell, seed: UInt32[Array, "2"], paths: UInt32[Array, " path"]
+    scoring: Scoring, numbers: list[Any], seed: UInt32[Array, "2"], paths: UInt32[Array, " path"]
 ) -> Float[Array, ""]:
     """The score, averaged over the paths that a study with this seed would run."""
-    _, steps, metrics, variable, score = scoring
-    batch = Batch.of(lambda _: cell, None, seed, paths)
+    work, variable, score, _ = scoring
+    steps, metrics, batch = work.steps, work.metrics, work.batch(numbers, None, seed, paths)
 
     def read(rows: Path, n: Array) -> Array:
         values = batch.measure(rows, n, metrics)
@@ -58,7 +58,7 @@ def mean_score(
         return take_steps(step_and_score, carry, batch.draw_noise(block), block, 0, length)
 
     blocks, rest = divmod(steps, NOISE_BLOCK)
-    carry = batch.start(steps), jnp.zeros(())
+    carry = work.first_rows(batch), jnp.zeros(())
     carry = checkpointed_loop(blocks, run_block, carry) if blocks else carry
     rows, total = run_block(jnp.int32(blocks), carry, rest) if rest else carry
     return read(rows, jnp.int32(steps)) if score == "last" else total / steps
@@ -89,6 +89,14 @@ def checkpointed_loop(count: int, body: Callable[[Array, Carry], Carry], carry: 
     return cover(count, jnp.int32(0), carry)
 
 
+def lower(scoring: Scoring, *arguments: Any) -> jax.stages.Lowered:
+    """Lower `score_and_gradient`. Users' rules for derivatives show only in its own trace."""
+    if scoring.work.has_own_code:
+        traced = score_and_gradient.trace(scoring._replace(edition=object()), *arguments)
+        scoring = scoring._replace(edition=digest(traced.jaxpr))
+    return score_and_gradient.lower(scoring, *arguments)
+
+
 @functools.partial(jit_for_one_core, static_argnums=0)
 def score_and_gradient(
     scoring: Scoring, fixed: list[Any], free: list[Any], seed: Array, paths: Array
@@ -100,7 +108,9 @@ def score_and_gradient(
     point, unravel = ravel_pytree(free)
 
     def score(point: Array) -> Array:
-        return mean_score(scoring, scoring.structure.build(fixed, unravel(point)), seed, paths)
+        numbers = [a if b is None else b for a, b in zip(fixed, unravel(point), strict=True)]
+        with scoring.work.tracing():
+            return mean_score(scoring, numbers, seed, paths)
 
     def along(axis: Array) -> tuple[Array, Array]:
         return jax.jvp(score, (point,), (jnp.zeros_like(point).at[axis].set(1),))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdpr.study._plan.grid import changed_cell, field_keys
-from jaxdpr.study._plan.program import split
+from jaxdpr.study._plan.structure import split
 from jaxdpr.study._simulate import Cell
 
 Point = Float[np.ndarray, " coordinate"]
@@ -83,6 +83,12 @@ class SearchSpace:
             return functools.reduce(move, halves, point)
 
         return move(point, np.flatnonzero(goal != point))
+
+    def rescaled(self, key: str, factor: float) -> Point | None:
+        """The start with one hyperparameter multiplied by a factor, if that is a valid value."""
+        values = self.first | {key: self.first[key] * factor}
+        point = np.arcsinh(self.flatten(values) / self.unit)
+        return point if self._accepts(self.values(point)) else None
 
     def _accepts(self, values: dict[str, Any]) -> bool:
         try:

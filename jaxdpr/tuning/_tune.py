@@ -11,17 +11,20 @@ import xarray as xr
 
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method, Problem
-from jaxdpr._xla.devices import require_memory
-from jaxdpr.study._plan.program import split
+from jaxdpr._xla.devices import memory_needed, require_memory
+from jaxdpr.study._plan.precision import programs_in_enough_precision
+from jaxdpr.study._plan.program import Program
 from jaxdpr.study._plan.recording import Metric, parse_metrics
 from jaxdpr.study._progress import tqdm
 from jaxdpr.study._simulate import Cell, seed_words
-from jaxdpr.tuning._objective import Score, Scoring, score_and_gradient
+from jaxdpr.tuning._objective import Score, Scoring, lower
 from jaxdpr.tuning._search_space import Point, SearchSpace, use_a_grid
 
 LEARNING_RATE = 0.2
 # Far from the optimum gradients can be many orders larger, so Adam must forget them quickly.
 ADAM_DECAYS = (0.7, 0.9)
+FACTORS = [10 ** (sign * power / 2) for power in range(1, 17) for sign in (-1, 1)]  # nearest first
+CLEAR_GAIN = 0.05  # the share of the objective that a farther start must save
 
 
 class Tuned(NamedTuple):
@@ -32,7 +35,8 @@ class Tuned(NamedTuple):
         method: The method, with the tuned values.
         values: The tuned values by key.
         before: The objective at the first values, on paths that the descent did not use.
-        after: The objective at the tuned values, on the same paths.
+        after: The objective at the tuned values, on the same paths. It is never the larger: if the
+            descent found nothing better, the first values are returned.
         history: The objective and the values at each iteration.
     """
 
@@ -74,7 +78,8 @@ def tune(
             "greedy" averages too, but ignores each step's effect on later steps.
         iterations: The number of gradient steps.
         optimizer: By default Adam, with a learning rate that decays to zero. A step of 0.1 changes
-            a value by about a tenth of itself.
+            a value by about a tenth of itself. Only the default begins with a search over orders of
+            magnitude.
         progress: Whether to show a progress bar.
 
     Returns:
@@ -93,60 +98,85 @@ def tune(
         raise TypeError(f"objective must be a variable's name or a function, got {objective!r}")
     if not (keys := [parameters] if isinstance(parameters, str) else list(parameters)):
         raise ValueError("parameters is empty; name at least one, such as 'method.slope'")
-    if optimizer is None:
+    if searches_scale := optimizer is None:
         optimizer = optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, iterations), *ADAM_DECAYS)
     checks.instance("optimizer", optimizer, optax.GradientTransformation)
 
     method.check(problem.known(steps))
     space = SearchSpace(Cell(problem, method), keys, int(steps))
-    evaluate = _compile(space, objective, score, seed, paths)
-    before = _check_start(space, evaluate, score)
-    points, scores = _descend(space, evaluate, optimizer, abs(before) or 1, iterations, progress)
-    values = space.values(best := points[np.flatnonzero(np.isfinite(scores))[-1]])
-    history = _history(space, points, scores)
-    return Tuned(*space.build(values), values, before, evaluate(best, 0)[0], history)
+    variable = objective if isinstance(objective, str) else "objective"
+    metrics = parse_metrics(None if isinstance(objective, str) else {variable: objective})[0]
+    (program,) = programs_in_enough_precision([[(space.cell, [0])]], space.steps, metrics)
+    with jax.enable_x64(program.computation.precision.x64):
+        evaluate = _compile(program, space, variable, score, seed, paths)
+        first, before = space.values(space.start), evaluate(space, space.start, 0)[0]
+        _check_start(space, evaluate, score)
+        near = _best_scale(space, evaluate) if searches_scale else space
+        visited, scores = _descend(near, evaluate, optimizer, iterations, progress)
+        best = visited[np.flatnonzero(np.isfinite(scores))[-1]]
+        values, after = near.values(best), evaluate(near, best, 0)[0]
+        history = _history(
+            [first, *map(near.values, visited[1:])],
+            [evaluate(space, space.start, 1)[0], *scores[1:]],
+        )
+    if not after <= before:
+        values, after = first, before
+    return Tuned(*space.build(values), values, before, after, history)
 
 
-Evaluate = Callable[[Point, int], tuple[float, Point]]
+Evaluate = Callable[[SearchSpace, Point, int], tuple[float, Point]]
 
 
-def _compile(space: SearchSpace, metric: Metric, score: Score, seed: int, paths: int) -> Evaluate:
+def _compile(
+    program: Program, space: SearchSpace, variable: str, score: Score, seed: int, paths: int
+) -> Evaluate:
     """Compile the function from a point and a batch number to the objective and its gradient."""
-    structure, numbers = split(space.cell)
-    variable = metric if isinstance(metric, str) else "objective"
-    metrics = parse_metrics(None if isinstance(metric, str) else {variable: metric})[0]
-    scoring = Scoring(structure.with_code(metrics), space.steps, metrics, variable, score)
-    fixed = jax.device_put(
-        [None if i in space.leaves.values() else x for i, x in enumerate(numbers)]
-    )
+    work, (numbers,), leaves = program.computation, program.numbers, space.leaves
+    fixed = jax.device_put([None if i in leaves.values() else x for i, x in enumerate(numbers)])
     words = seed_words(seed)
 
-    def free(point: Point) -> list[Any]:
-        leaves: list[Any] = [None] * len(numbers)
-        for key, value in space.values(point).items():
-            leaves[space.leaves[key]] = np.asarray(value, numbers[space.leaves[key]].dtype)  # type: ignore[union-attr]
-        return leaves
+    def free(values: dict[str, Any]) -> list[Any]:
+        own = {leaves[k]: np.asarray(x, numbers[leaves[k]].dtype) for k, x in values.items()}
+        return [own.get(index) for index in range(len(numbers))]
 
     rows = jax.ShapeDtypeStruct((paths,), np.uint32)
-    compiled = score_and_gradient.lower(scoring, fixed, free(space.start), words, rows).compile()
-    needed = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
-    require_memory(needed, f"a gradient over {paths:,} paths", "Use fewer, and more iterations.")
+    compiled = lower(
+        Scoring(work, variable, score), fixed, free(space.first), words, rows
+    ).compile()
+    advice = "Use fewer, and more iterations."
+    require_memory(memory_needed(compiled), f"a gradient over {paths:,} paths", advice)
 
-    def evaluate(point: Point, batch: int) -> tuple[float, Point]:
+    def evaluate(space: SearchSpace, point: Point, batch: int) -> tuple[float, Point]:
         rows = np.arange(batch * paths, (batch + 1) * paths, dtype=np.uint32)
-        value, gradient = jax.device_get(compiled(fixed, free(point), words, rows))
-        by_key = {key: gradient[leaf] for key, leaf in space.leaves.items()}
-        return float(value), space.pull_back(point, by_key)
+        value, gradient = jax.device_get(compiled(fixed, free(space.values(point)), words, rows))
+        return float(value), space.pull_back(point, {k: gradient[i] for k, i in leaves.items()})
 
     return evaluate
 
 
-def _check_start(space: SearchSpace, evaluate: Evaluate, score: Score) -> float:
-    """The objective at the start. Raises if it is not finite, or a parameter has no gradient.
+def _best_scale(space: SearchSpace, evaluate: Evaluate) -> SearchSpace:
+    """Start from the best order of magnitude of each hyperparameter in turn.
+
+    Far from the optimum an objective is often flat, or slopes the wrong way.
+    """
+    for key in space.leaves:
+        best, least = space.start, evaluate(space, space.start, 1)[0]
+        least -= CLEAR_GAIN * abs(least)
+        for point in (x for factor in FACTORS if (x := space.rescaled(key, factor)) is not None):
+            value, gradient = evaluate(space, point, 1)
+            if value < least and np.isfinite([value, *gradient]).all() and gradient.any():
+                best, least = point, value - CLEAR_GAIN * abs(value)
+        if best is not space.start:
+            space = SearchSpace(space.build(space.values(best)), list(space.leaves), space.steps)
+    return space
+
+
+def _check_start(space: SearchSpace, evaluate: Evaluate, score: Score) -> None:
+    """Raise if the objective is not finite at the start, or if a parameter has no gradient.
 
     The gradient is also taken at a nearby point, in case the start merely happens to be stationary.
     """
-    value, gradient = evaluate(space.start, 0)
+    value, gradient = evaluate(space, space.start, 0)
     if not np.isfinite([value, *gradient]).all():
         what = "gradient of the objective" if np.isfinite(value) else "objective"
         raise ValueError(
@@ -154,7 +184,7 @@ def _check_start(space: SearchSpace, evaluate: Evaluate, score: Score) -> float:
             "paths with jd.replay."
         )
     for key, moves in space.unflatten(
-        (gradient != 0) | (evaluate(space.nudged, 0)[1] != 0)
+        (gradient != 0) | (evaluate(space, space.nudged, 0)[1] != 0)
     ).items():
         if not moves.any():
             greedy = ", only through earlier steps, which score='greedy' ignores" * (
@@ -164,14 +194,12 @@ def _check_start(space: SearchSpace, evaluate: Evaluate, score: Score) -> float:
                 f"its gradient is zero, so it acts only through comparisons{greedy}, or not at all"
             )
             raise use_a_grid(key, reason)
-    return value
 
 
 def _descend(
     space: SearchSpace,
     evaluate: Evaluate,
     optimizer: optax.GradientTransformation,
-    unit: float,
     iterations: int,
     progress: bool,
 ) -> tuple[list[Point], list[float]]:
@@ -181,11 +209,12 @@ def _descend(
     one.
     """
     point = last_good = space.start
+    unit = abs(evaluate(space, point, 1)[0]) or 1
     state = optimizer.init(jnp.asarray(point))
     update = jax.jit(jax.numpy_dtype_promotion("standard")(optimizer.update))  # as Adam needs
     points, scores = [], []
     for batch in tqdm(range(1, iterations + 1), disable=not progress, leave=False):
-        value, gradient = evaluate(point, batch)
+        value, gradient = evaluate(space, point, batch)
         points.append(point)
         if np.isfinite([value, *gradient]).all():
             change, state = update(gradient / unit, state, point)
@@ -199,10 +228,9 @@ def _descend(
     return points, scores
 
 
-def _history(space: SearchSpace, points: list[Point], scores: list[float]) -> xr.Dataset:
-    visited = [space.values(point) for point in points]
+def _history(visited: list[dict[str, Any]], scores: list[float]) -> xr.Dataset:
     variables: dict[str, Any] = {"objective": ("iteration", scores)}
-    for key, first in space.first.items():
-        dims = "iteration", *(f"{key}_{axis}" for axis in range(first.ndim))
+    for key, first in visited[0].items():
+        dims = "iteration", *(f"{key}_{axis}" for axis in range(np.ndim(first)))
         variables[key] = dims, np.array([values[key] for values in visited])
-    return xr.Dataset(variables, {"iteration": np.arange(len(points))})
+    return xr.Dataset(variables, {"iteration": np.arange(len(visited))})

@@ -104,12 +104,12 @@ def test_the_default_keeps_learning_where_the_published_rule_stalls():
     policies = {"safe": KnowledgeGradient(), "published": KnowledgeGradient(published=True)}
     methods = {name: DPRR(PRIOR, 5, 10, pool_capacity=40, policy=p) for name, p in policies.items()}
     result = jd.run(FLEET, methods, steps=1440, paths=64, record=[90], metrics=COUNTS)
-    safe, published = (result.sel({"method": name}) for name in policies)
+    safe, published = (result.sel(algorithm=name) for name in policies)
     assert safe["count"].sel(step=1440).min() >= 39
     assert published["count"].sel(step=1440).min(["region", "level"]).median() < 5
     early, late = safe["opportunity_cost"].mean("path")
     assert late < early / 3
-    gain = jd.compare(result, "opportunity_cost", "safe").sel({"method": "published", "step": 1440})
+    gain = jd.compare(result, "opportunity_cost", "safe").sel(algorithm="published", step=1440)
     assert gain.sel(statistic="mean") > 2 * gain.sel(statistic="se")
 
 

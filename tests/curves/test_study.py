@@ -57,6 +57,7 @@ def test_only_regeneration_grows_the_pool(result):
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(1e6, 1), (0, 1e-6), (0, 1e6)])
+@pytest.mark.usefixtures("never_promoted")
 def test_units_do_not_matter_and_need_no_compilation(result, offset, scale, compilations):
     problem = NoisyCurve(offset + scale * TRUTH, sigma=40 * scale)
     method = DPRR(SortedUniform(offset, offset + 60 * scale), regenerate_threshold=scale**2)
@@ -69,7 +70,7 @@ def test_chunks_and_grids_change_no_path(result):
     grid = {"method.regenerate_decay": [0.5, 0.99], "problem.sigma": [40.0, 3.0]}
     swept = study(paths=5, grid=grid, chunk_size=10)
     cell = swept.sel({"method.regenerate_decay": 0.99, "problem.sigma": 40.0}, drop=True)
-    alone = result.sel({"method": "DPRR"}, drop=True).isel(path=slice(5))
+    alone = result.sel(algorithm="DPRR", drop=True).isel(path=slice(5))
     xr.testing.assert_equal(cell, alone)
     assert (swept["mse"].loc[0.99, 3.0, :, 2000] < 0.3).all()
 
@@ -155,7 +156,6 @@ FALLING = np.linspace(9, 0, 10) + np.arange(12)[:, None]
         (lambda: study(method=Isotonic(policy=Proportions([1, 1]))), "shares has 2 entries"),
         (lambda: study(grid={"method.regenerate_decay": [0.9, 1.1]}), "regenerate_decay=1.1"),
         (lambda: study(grid={"method.prior.size": [32, 5]}), "prior has 5 curves"),
-        (lambda: study(NoisyCurve(1e9 + TRUTH, 40)), "float32 is too coarse"),
     ],
 )
 def test_bad_input_is_named_before_any_compilation(attempt, message, compilations):

@@ -29,7 +29,7 @@ def ax():
 
 def study(coords=None, name="loss"):
     """Positive values that fall like 1/n, in the form that `run` returns."""
-    coords = {**({"method": ["a", "b"]} if coords is None else coords)}
+    coords = {**({"algorithm": ["a", "b"]} if coords is None else coords)}
     coords |= {"path": np.arange(PATHS), "step": STEPS}
     values = np.random.default_rng(0).exponential(size=list(map(len, coords.values()))) / STEPS
     return xr.Dataset({name: (list(coords), values)}, coords)
@@ -71,7 +71,7 @@ def test_without_axes_a_figure_is_made_and_never_shown(monkeypatch):
 
 
 def test_a_grid_keeps_a_colour_for_each_method(ax):
-    plot.convergence(study({"method": ["a", "b"], "problem.sigma": [0.5, 2.0]}), "loss", ax)
+    plot.convergence(study({"algorithm": ["a", "b"], "problem.sigma": [0.5, 2.0]}), "loss", ax)
     assert legend(ax)[1:3] == ["a, problem.sigma = 2", "b, problem.sigma = 0.5"]
     colors, dashes = zip(*((x.get_color(), x.get_linestyle()) for x in ax.lines), strict=True)
     assert colors[0] == colors[1] != colors[2] == colors[3]
@@ -94,7 +94,7 @@ def test_a_method_that_does_not_record_the_variable_is_left_out(ax):
     plot.convergence(toy_study().sel({"method.strength": 1.0}), "count", ax)
     assert legend(ax) == ["shrunken"]
     with pytest.raises(ValueError, match="'count' is not recorded by mean"):
-        plot.convergence(toy_study().sel({"method": "mean"}), "count", ax)
+        plot.convergence(toy_study().sel(algorithm="mean"), "count", ax)
 
 
 @pytest.mark.parametrize("failure", [np.nan, np.inf])
@@ -119,14 +119,14 @@ def test_nothing_for_a_log_axis_is_no_error(ax, value):
 @pytest.mark.parametrize("draw", [plot.convergence, plot.heatmap])
 def test_names_are_drawn_as_typed(ax, draw):
     names, variable = ["_private", r"$\nope$", r"a \$ b"], "$cost_$"
-    draw(study({"method": names}, variable), variable, ax)
+    draw(study({"algorithm": names}, variable), variable, ax)
     with mpl.rc_context({"svg.fonttype": "none"}):
         ax.figure.savefig(picture := io.StringIO(), format="svg")
     assert all(name in picture.getvalue() for name in [*names, variable])
 
 
 def test_a_heatmap_puts_each_cell_in_its_place(ax):
-    result = study({"method": ["a"], "problem.sigma": [1, 2, 3], "method.scale": [0.1, 0.2]})
+    result = study({"algorithm": ["a"], "problem.sigma": [1, 2, 3], "method.scale": [0.1, 0.2]})
     result["loss"][0, 2, 0, 0] = np.nan
     plot.heatmap(result, "loss", ax, x="problem.sigma", step=10, statistic="median")
     expected = np.median(result["loss"].values[0, ..., 1], axis=-1).T
@@ -222,7 +222,7 @@ def test_a_curve_is_drawn_in_order_of_level(ax):
     assert band_at(ax.collections[0], 0.5) == (3, 6)
 
 
-GRID = study({"method": ["a", "b"], "problem.sigma": [1, 2], "method.scale": [3, 4]})
+GRID = study({"algorithm": ["a", "b"], "problem.sigma": [1, 2], "method.scale": [3, 4]})
 
 
 @pytest.mark.parametrize(
@@ -232,11 +232,11 @@ GRID = study({"method": ["a", "b"], "problem.sigma": [1, 2], "method.scale": [3,
         (lambda: plot.convergence(GRID.sel(step=1), "loss"), "no dimension 'step'"),
         (lambda: plot.convergence(GRID, "loss", band="all"), "band must be"),
         (lambda: plot.convergence(study({"x": np.arange(501)}), "loss"), "501 lines.*heatmap"),
-        (lambda: plot.heatmap(GRID, "loss"), r"result.sel\({'method': 'a'}\)"),
+        (lambda: plot.heatmap(GRID, "loss"), r"result.sel\({'algorithm': 'a'}\)"),
         (lambda: plot.heatmap(GRID, "loss", step=5), r"steps are \[1, 10, 100\]"),
         (lambda: plot.heatmap(GRID, "loss", x="sigma"), "x='sigma' is not one of"),
         (lambda: plot.heatmap(GRID, "loss", statistic="mode"), "'mode' is not one of"),
-        (lambda: plot.differences(GRID.sel({"method": ["a"]}), "loss", "a"), "but the baseline"),
+        (lambda: plot.differences(GRID.sel(algorithm=["a"]), "loss", "a"), "but the baseline"),
         (lambda: plot.coverage(GRID + 1, "loss"), "not a share"),
         (lambda: plot.measurements(GRID), "state.belief.count"),
         (lambda: plot.curve([1, 2], [1, 2], means=[1]), r"means has shape \(1,\)"),

@@ -87,6 +87,6 @@ def test_simulation_agrees_with_exact_error_as_the_problem_passes_sigma_on():
         sequences = ss.oracle_stepsizes(signal, sigma, steps), ss.Harmonic(5).sequence(steps)
         for name, sequence in zip(methods, sequences, strict=True):
             exact = np.asarray(ss.exact_error(sequence, signal, sigma).mean_squared_error)
-            own = summary.sel({"method": name, "problem.sigma": sigma})
+            own = summary.sel({"algorithm": name, "problem.sigma": sigma})
             gap = own.sel(statistic="mean") - exact[own["step"] - 1]
             assert (abs(gap) < 4 * own.sel(statistic="se")).all()

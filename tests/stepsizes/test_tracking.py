@@ -42,11 +42,6 @@ def test_kalman_on_a_random_walk_has_the_error_it_believes():
     np.testing.assert_allclose(sd["theta"], 0.5 * np.sqrt(sd["step"]), rtol=4 / np.sqrt(8000))
 
 
-def test_an_error_too_fine_for_float32_is_not_passed_over():
-    with pytest.warns(UserWarning, match="below the spacing of float32 at the signal"):
-        ss.NoisySignal(ss.Concave(height=1e6)).known(steps=10_000)
-
-
 def test_chunks_change_no_bit_and_a_grid_reaches_the_inner_rule():
     def run(chunk_size):
         problem, rule = ss.NoisySignal(ss.Concave(), initial=1.0), ss.BAKF(ss.McClain())

@@ -16,7 +16,7 @@ def test_osavi_identities():
     stepsize, n = result["stepsize"], result["step"]
     assert (stepsize * n >= (1 - result["problem.discount"]) * (1 - 1e-5)).all()
     np.testing.assert_allclose(stepsize.sel({"problem.discount": 0.0}) * n, 1, rtol=1e-5)
-    noiseless = {"method": "estimated", "problem.sigma": 0.0, "problem.discount": 0.99}
+    noiseless = {"algorithm": "estimated", "problem.sigma": 0.0, "problem.discount": 0.99}
     np.testing.assert_allclose(stepsize.sel(noiseless), 1, rtol=1e-5)
     exact_iteration = -100 * 0.99**n
     np.testing.assert_allclose(result["error"].sel(noiseless)[0], exact_iteration, rtol=1e-4)
@@ -30,7 +30,7 @@ def test_on_one_state_osavi_finds_the_answer_long_before_the_sample_mean():
     lag = -20 * np.prod(1 - 0.1 / np.arange(1, 2001))
     mean, se = error.sel(statistic="mean"), error.sel(statistic="se")
     assert abs(mean[1] - lag) < 4 * se[1]
-    assert result["squared_error"].sel({"method": "OSAVI", "step": 2000}).mean() < lag**2 / 100
+    assert result["squared_error"].sel(algorithm="OSAVI", step=2000).mean() < lag**2 / 100
 
 
 def test_each_entry_of_a_table_is_smoothed_as_if_alone(float64):

@@ -13,9 +13,9 @@ def computed(monkeypatch):
     """A list that gains the paths of each chunk that runs in this process."""
     paths, run_chunks = [], workers.run_chunks
 
-    def watched(compiled, x64, chunks):
-        paths.extend(path for chunk in chunks for path in set(chunk[3].tolist()))
-        return run_chunks(compiled, x64, chunks)
+    def watched(program, x64, chunks, is_stopped):
+        paths.extend(path for chunk in chunks for path in set(chunk.paths.tolist()))
+        return run_chunks(program, x64, chunks, is_stopped)
 
     monkeypatch.setattr(workers, "run_chunks", watched)
     return paths

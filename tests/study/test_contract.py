@@ -95,7 +95,7 @@ FAULTY_METHODS = [
     (tells(lambda y: y + jnp.asarray(np.random.default_rng().random(3))[0]), "hidden randomness"),
     (tells(lambda y: y * (random.random() < 2)), "hidden randomness"),
     (tells(lambda y: y + next(COUNTER)), "hidden randomness or state"),
-    (tells(lambda y: y + jax.random.normal(jax.random.key(0))), "makes a key of its own"),
+    (tells(lambda y: y + jax.random.normal(jax.random.key(0))), "a key or a seed of its own"),
     (Holding(jax.random.key(0)), "method.anything is hidden randomness"),
     (tells(lambda y: jax.pure_callback(np.sin, y, y)), "calls back to Python"),
     (Mutating(), "Mutating.ask changes its arguments in place"),

@@ -28,7 +28,7 @@ def test_any_method_and_cell_can_be_replayed_by_its_labels():
     grid = {"problem.sigma": {"low": 0.5, "high": 9.0}, "method.strength": [1.0, 7.0]}
     study = run(method=methods, grid=grid)[["error"]]
     for name in methods:
-        cell = {"method": name, "problem.sigma": "high", "method.strength": 7}
+        cell = {"algorithm": name, "problem.sigma": "high", "method.strength": 7}
         path = jd.replay(Constant(), methods, steps=STEPS, path=11, grid=grid, cell=cell)
         assert_same_as_study(path, study.sel(cell | {"path": 11}))
     assert (path.problem.sigma, path.method.strength) == (9, 7)

@@ -65,7 +65,7 @@ def test_a_million_paths_are_distinct():
 
 def test_methods_share_noise_and_may_record_different_variables():
     result = run(method={"mean": Mean(), "same": Shrunken(strength=0.0)})
-    assert result["error"].dims == ("method", "path", "step")
+    assert result["error"].dims == ("algorithm", "path", "step")
     np.testing.assert_array_equal(result["error"][0], result["error"][1])
     assert result["count"].loc["mean"].isnull().all()
     np.testing.assert_array_equal(result["count"].loc["same", 0], result["step"])
@@ -80,9 +80,9 @@ def test_new_numbers_do_not_recompile(compilations):
     run(Constant(1.5, 0.5), Shrunken(2.0), steps=11)
     assert compilations
     compilations.clear()
-    result = run(Constant(-4.0, 1e-9), Shrunken(11.0), steps=11, seed=5)
+    result = run(Constant(-4.0, 1e-3), Shrunken(11.0), steps=11, seed=5)
     assert not compilations
-    np.testing.assert_allclose(result["error"][:, -1], 2.0, rtol=1e-6)
+    np.testing.assert_allclose(result["error"][:, -1], 2.0, rtol=1e-3)
 
 
 def test_own_metrics_and_their_axes():

@@ -1,4 +1,5 @@
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -6,7 +7,8 @@ import pytest
 
 import jaxdpr as jd
 from jaxdpr._xla.batching import when
-from jaxdpr.study._plan.program import split
+from jaxdpr.study._plan.computation import Precision, computation
+from jaxdpr.study._plan.structure import split
 from jaxdpr.study._simulate import Cell, seed_words
 from jaxdpr.tuning._objective import Scoring, score_and_gradient
 from tests.study.toy import Constant, Mean, Shrunken, run
@@ -22,7 +24,7 @@ def squared_error(snapshot):
     return (snapshot.estimate - snapshot.problem.value) ** 2
 
 
-@pytest.mark.parametrize("guess", [2.0, 200.0])
+@pytest.mark.parametrize("guess", [2.0, 200.0, 1e3, 1e5])
 def test_the_best_guess_is_the_true_slope(guess):
     method = jd.design.LaiRobbins(guess)
     tuned = tune(RESPONSE, method, "method.slope", "squared_error", steps=64, paths=1024)
@@ -73,6 +75,13 @@ def test_any_optax_optimizer_drives_it_and_a_second_call_does_not_recompile(comp
     assert not any("score_and_gradient" in name for name in compilations)
 
 
+def test_a_descent_that_ends_worse_returns_the_first_values():
+    arguments = Constant(1.0, 2.0), Shrunken(4.0), "method.strength", squared_error
+    tuned = tune(*arguments, paths=1024, iterations=20, optimizer=optax.adam(-0.3))
+    assert tuned.history["objective"][-1] > 1.2 * tuned.before
+    assert (tuned.method.strength, tuned.after) == (4.0, tuned.before)
+
+
 def test_tuning_sees_an_edit_to_what_the_objective_reads():
     scale = {"by": 1.0}
     arguments = Constant(), Shrunken(), "method.strength", lambda now: scale["by"] * now.estimate
@@ -112,7 +121,9 @@ class Weighted(Mean):
 def lower(method, steps, score="last"):
     structure, numbers = split(Cell(Constant(), method))
     fixed, free = [*numbers[:-1], None], [None] * (len(numbers) - 1) + numbers[-1:]
-    objective = Scoring(structure, steps, (), "error", score)
+    objective = Scoring(
+        computation(structure, steps, (), Precision(jax.enable_x64.value)), "error", score
+    )
     arguments = fixed, free, seed_words(0), np.arange(16, dtype=np.uint32)
     return score_and_gradient.lower(objective, *arguments), arguments
 

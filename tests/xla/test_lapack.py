@@ -25,6 +25,32 @@ def test_a_study_that_calls_lapack_on_every_core_ends(python):
     assert python("-c", script).wait(timeout=300) == 0
 
 
+def test_a_stack_of_matrices_in_one_path_ends_too(python):
+    script = """if True:
+        import jax, jax.numpy as jnp, numpy as np
+        from tests.study.toy import Mean, run
+        class Stacked(Mean):
+            def tell(self, key, state, action, y, n):
+                def solve():
+                    matrices = jnp.tile((1 + y * y) * jnp.eye(20), (100, 1, 1))
+                    return jnp.linalg.solve(matrices, jnp.ones((100, 20, 1))).mean()
+                return super().tell(key, state, action, jax.lax.cond(n > 0, solve, lambda: y), n)
+        result = run(method=Stacked(), steps=5, paths=256, metrics={"last": "state.last"})
+        y = run(steps=5, paths=256, metrics={"last": "state.last"})["last"]
+        np.testing.assert_allclose(result["last"], 1 / (1 + y * y), rtol=1e-4)
+    """
+    assert python("-c", script).wait(timeout=300) == 0
+
+
+@pytest.mark.parametrize("name", ["eigvalsh", "pinv", "det", "qr", "fft"])
+def test_stacks_keep_their_values_and_order(name):
+    halves = np.random.default_rng(0).normal(size=(3, 2, 4, 4)).astype(np.float32)
+    matrices = halves @ halves.swapaxes(-1, -2) + np.eye(4, dtype=np.float32)
+    ours, oracle = (getattr(x.fft if name == "fft" else x.linalg, name) for x in (jnp, np))
+    found = jax.jit(lambda rows: map_rows(ours, rows))(matrices)
+    np.testing.assert_allclose(found, oracle(matrices), rtol=1e-3, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("function", "oracle", "platform", "loops"),
     [
@@ -54,7 +80,7 @@ def test_only_lapack_on_a_cpu_goes_row_by_row(function, oracle, platform, loops)
 def test_each_family_lowers_for_a_gpu_with_nothing_of_the_cpus(problem, method):
     study = plan(problem, method, steps=1_000, paths=8)
     (program,) = study.programs
-    arguments = program.arguments(np.zeros(8, int), np.arange(8), 0, study.record, False)
+    arguments = program.inputs(np.zeros(8, int), np.arange(8), 0, study.record, False)
     code = jax.export.deserialize(bytearray(program.serialize(arguments, "cuda"))).mlir_module()
     assert "stablehlo.while" in code
     assert not any(word in code for word in ("xla_cpu", "@lapack", "callback"))

@@ -1,7 +1,7 @@
 """`Smooth`, the method built on the mixture of models, and `recommended`, its best settings."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -56,8 +56,6 @@ class Smooth(CurveMethod):
 
     prior: priors.Prior | None = eqx.field(default=None, converter=checks.real)
     y_range: Any = eqx.field(default=None, converter=checks.real, kw_only=True)
-
-    revision: ClassVar[int] = 2  # of the models, so that a store never mixes two of them
 
     def __check_init__(self) -> None:
         if self.prior is not None:

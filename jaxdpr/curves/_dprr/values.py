@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxdpr._numbers import checks
+from jaxdpr._xla.tracing.fresh import fresh_jit
 from jaxdpr.curves._decisions.objectives import Entropy, FleetCost, Objective, Price, Target
 from jaxdpr.curves._dprr.candidates import Candidates
 from jaxdpr.curves._policies.knowledge_gradient import check_disagreement, informative
@@ -56,7 +56,7 @@ def knowledge_gradient(
     return _values(candidates, objective, jnp.asarray(sigma, float), bool(increasing))
 
 
-_values = eqx.filter_jit(Candidates.values)
+_values = fresh_jit(Candidates.values)
 
 
 def _without_offsets(curves: Any, probabilities: Any, objective: Objective) -> tuple[Any, Any]:

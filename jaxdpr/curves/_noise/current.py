@@ -2,11 +2,11 @@
 
 import dataclasses
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxdpr._xla.tracing.fresh import fresh_jit
 from jaxdpr.curves._belief import Belief
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._noise.estimation import estimate_noise
@@ -30,7 +30,7 @@ def with_current_noise(known: Known, belief: Belief) -> Known:
     return dataclasses.replace(known, sigma=noise.sigma, noise=noise)
 
 
-@eqx.filter_jit
+@fresh_jit
 def _from_data(known: Known, belief: Belief) -> Noise:
     rough = _rough_curves(belief, known.increasing)
     if known.outcome is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxdpr._numbers import checks
 from jaxdpr.curves._belief import Belief, Scatter
 from jaxdpr.curves._known import Known
-from jaxdpr.data._learning.deciding import Rows
+from jaxdpr.data._learning.deciding import History
 from jaxdpr.data._learning.places import Places, size_class
 from jaxdpr.data._learning.tally import Tally, for_each_group
 from jaxdpr.data._reading.tables import DataTable
@@ -38,7 +38,7 @@ def as_known(places: Places, grouped: bool, increasing: bool, sigma: Any, **more
     )
 
 
-def in_order(table: DataTable, tally: Tally, places: Places) -> Rows:
+def in_order(table: DataTable, tally: Tally, places: Places) -> History:
     """The rows as they stand, for a method whose state depends on their order."""
     columns = table.without_gaps()
     if (columns.get("weight", np.ones(1)) != 1).any():
@@ -48,7 +48,7 @@ def in_order(table: DataTable, tally: Tally, places: Places) -> Rows:
             f"this method takes one row at a time, up to {MOST_REPLAYED:,}; there are {count:,}"
         )
     rows = places.located[tally.place].astype(np.int32), columns["y"]
-    return Rows(*(np.pad(column, (0, size_class(max(count, 256)) - count)) for column in rows))
+    return History(*(np.pad(column, (0, size_class(max(count, 256)) - count)) for column in rows))
 
 
 def unless_estimated(sigma: Any) -> Any:

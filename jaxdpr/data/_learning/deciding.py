@@ -15,6 +15,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxdpr._xla.compiler import jit_unoptimised
+from jaxdpr._xla.process import refuse_after_fork
+from jaxdpr._xla.tracing.fresh import fresh_jit, is_built_in
 from jaxdpr.curves._batches import plan
 from jaxdpr.curves._belief import Belief
 from jaxdpr.curves._decisions.objectives import Curves, Decision, Entropy
@@ -26,7 +28,7 @@ from jaxdpr.study._simulate import PathKeys, path_keys, seed_words
 SMALL_WORK = 10**7  # operations, roughly; below this, optimising takes longer than running
 
 
-class Rows(NamedTuple):
+class History(NamedTuple):
     """The measurements in their order, padded to `known.steps`."""
 
     place: Int[np.ndarray, " step"]
@@ -60,7 +62,7 @@ def fit_curves(method: CurveMethod, known: Known, belief: Belief, confidence: fl
 
 
 def decide(
-    method: CurveMethod, known: Known, belief: Belief, rows: Rows | None, seed: int, batch: int
+    method: CurveMethod, known: Known, belief: Belief, rows: History | None, seed: int, batch: int
 ) -> Findings:
     """What path 0 of a study with this seed would make of the measurements, and measure next."""
     work = batch * known.places * known.levels**2 + 10**4 * known.steps * (rows is not None)
@@ -68,6 +70,10 @@ def decide(
 
 
 def _run(function: Callable[..., Any], work: int, *arguments: Any) -> Any:
+    if not is_built_in(arguments):
+        with jax.enable_x64():
+            return jax.device_get(fresh_jit(function)(*arguments))
+    refuse_after_fork()
     numbers, rest = eqx.partition(arguments, lambda x: eqx.is_array(x) or isinstance(x, float))
     leaves, treedef = jax.tree.flatten(rest)
     with jax.enable_x64():
@@ -87,7 +93,9 @@ def _believing(method: CurveMethod, key: Array, known: Known, belief: Belief) ->
     return method.digest(dataclasses.replace(method.init(key, known), belief=belief))
 
 
-def _replaying(method: CurveMethod, keys: PathKeys, known: Known, rows: Rows, count: Array) -> Any:
+def _replaying(
+    method: CurveMethod, keys: PathKeys, known: Known, rows: History, count: Array
+) -> Any:
     def tell(index: Array, state: CurveState) -> CurveState:
         place, y = (jnp.asarray(column)[index] for column in rows)
         return method.tell(jax.random.fold_in(keys.tell, index + 1), state, place, y, index + 1)
@@ -104,7 +112,7 @@ def _fit(method: CurveMethod, known: Known, belief: Belief, confidence: Array) -
 
 
 def _decide(
-    method: CurveMethod, known: Known, belief: Belief, rows: Rows | None, seed: Array, batch: int
+    method: CurveMethod, known: Known, belief: Belief, rows: History | None, seed: Array, batch: int
 ) -> Findings:
     keys, count = path_keys(seed, jnp.uint32(0)), belief.count.sum(dtype=jnp.int32)
     if rows is None:

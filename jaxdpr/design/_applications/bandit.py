@@ -53,6 +53,9 @@ class LinearBandit(NoisyProblem):
     def known(self, steps: int) -> Arms:
         return Arms(self.arms, self.sigma)
 
+    def magnitudes(self, method: Method, steps: int) -> tuple[Any, Any]:
+        return abs(self.arms) @ abs(self.coefficients), self.sigma / steps**0.5
+
     def init(self, key: PRNGKeyArray) -> Plays:
         return Plays(Compensated.zeros(), self.errors.init(key, ()))
 

@@ -46,6 +46,9 @@ class LinearDemand(NoisyProblem):
         checks.positive(f"the intercept after {steps:,} steps of drift", last)
         return Seller()
 
+    def magnitudes(self, method: Method, steps: int) -> tuple[Any, Any]:
+        return self.intercept + abs(self.drift) * steps, self.sigma / steps**0.5
+
     def init(self, key: PRNGKeyArray) -> Market:
         best_price = jnp.asarray(self.intercept / (2 * self.sensitivity))
         return Market(best_price, Compensated.zeros(), self.errors.init(key, ()))

@@ -34,6 +34,9 @@ class LinearModel(NoisyProblem):
     def known(self, steps: int) -> Regressors:
         return Regressors(len(self.coefficients))
 
+    def magnitudes(self, method: Method, steps: int) -> tuple[Any, Any]:
+        return self.coefficients, self.sigma / steps**0.5
+
     def init(self, key: PRNGKeyArray) -> Any:
         return self.errors.init(key, ())
 

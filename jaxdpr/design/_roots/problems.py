@@ -11,7 +11,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdpr._numbers import Compensated, checks, warn_if_unresolved
+from jaxdpr._numbers import Compensated, checks
+from jaxdpr._protocol import Method
 from jaxdpr._xla.algebra import times
 from jaxdpr._xla.reductions import sum_all
 from jaxdpr.design import _validation as validation
@@ -60,8 +61,14 @@ class RootProblem(NoisyProblem):
         """M(level) + σ · error."""
 
     def known(self, steps: int) -> Goal:
-        warn_if_unresolved("sigma", self.sigma, "target", self.target)
         return Goal(self.target + np.zeros(self.shape), self.sigma, self.errors.correlated)
+
+    def _magnitudes(self, slope: Any, levels: Any, method: Method, steps: int) -> tuple[Any, Any]:
+        """Those of a response about this steep, at these levels and at the method's first."""
+        farthest = max(
+            np.abs(x).max() for x in jax.tree.leaves((levels, getattr(method, "start", 0)))
+        )
+        return np.abs(self.target) + np.abs(slope).max() * farthest, self.sigma / np.sqrt(steps)
 
     def init(self, key: PRNGKeyArray) -> World:
         return World(self.find_root(), Compensated.zeros(), self.errors.init(key, self.shape))
@@ -111,6 +118,9 @@ class LinearResponse(RootProblem):
     def __check_init__(self) -> None:
         validation.slope(self.slope, (), beside="root")
 
+    def magnitudes(self, method: Method, steps: int) -> tuple[Any, Any]:
+        return self._magnitudes(self.slope, self.root, method, steps)
+
     def find_root(self) -> Compensated:
         return Compensated.of(self.root)
 
@@ -141,6 +151,9 @@ class MultivariateResponse(RootProblem):
     @property
     def shape(self) -> tuple[int, ...]:
         return np.shape(self.root)
+
+    def magnitudes(self, method: Method, steps: int) -> tuple[Any, Any]:
+        return self._magnitudes(self.slope, self.root, method, steps)
 
     def find_root(self) -> Compensated:
         return Compensated.of(self.root)
@@ -184,6 +197,11 @@ class BracketedProblem(RootProblem):
                     f"bracket must hold the root, but {name} goes from {first:g} to {last:g} "
                     f"across it, and does not cross the target {self.target:g}"
                 )
+
+    def magnitudes(self, method: Method, steps: int) -> tuple[Any, Any]:
+        rise = np.ptp([float(self.mean(jnp.asarray(end, float))) for end in self.bracket])
+        slope = np.nan_to_num(rise / np.ptp(self.bracket), posinf=0)
+        return self._magnitudes(slope, self.bracket, method, steps)
 
     def excess(self, level: Compensated) -> Float[Array, ""]:
         """M(level) − target. The tangent of M accounts for the part of `level` lost to rounding."""

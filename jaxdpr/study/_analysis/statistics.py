@@ -45,7 +45,9 @@ def combine(sections: np.ndarray) -> np.ndarray:
     paths = moment["paths"].sum(-1)
     weight = moment["paths"] / paths[..., None]
     found = {name: (weight * moment[name]).sum(-1) for name in ("mean", *QUANTILES)}
-    found |= {name: np.linalg.norm(weight * moment[name], axis=-1) for name in _QUANTILE_ERRORS}
+    is_lone = (moment["paths"] == 1) & (weight < 1)  # a last section of one path has no error
+    for name in _QUANTILE_ERRORS:
+        found[name] = np.linalg.norm(np.where(is_lone, 0, weight * moment[name]), axis=-1)
     between = moment["paths"] * np.square(moment["mean"] - found["mean"][..., None])
     found["sd"] = np.sqrt((moment["squares"] + between).sum(-1) / (paths - 1))
     found["se"] = found["sd"] / np.sqrt(paths)

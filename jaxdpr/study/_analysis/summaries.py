@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+ALGORITHM = (
+    "algorithm"  # the dimension of the methods; xarray keeps the keyword `method=` for itself
+)
+
 Labelled = TypeVar("Labelled", "xr.Dataset", "xr.DataArray")
 
 
@@ -47,11 +51,11 @@ def compare(result: xr.Dataset, variable: str, baseline: str) -> xr.DataArray:
     """
     if variable not in result:
         raise ValueError(f"variable {variable!r} is not one of {list(result)}")
-    if "method" not in result.dims:
+    if ALGORITHM not in result.dims:
         raise ValueError("compare needs a study of several methods: give run() a dict of them")
     if "path" not in result.dims:
         raise ValueError("compare pairs the methods path by path, so it needs a study's paths")
-    if baseline not in (names := result["method"].values.tolist()):
+    if baseline not in (names := result[ALGORITHM].values.tolist()):
         raise ValueError(f"baseline {baseline!r} is not one of the methods {names}")
     values = result[variable].assign_attrs(baseline=baseline)
     if baseline in absent_methods(values):
@@ -62,7 +66,7 @@ def compare(result: xr.Dataset, variable: str, baseline: str) -> xr.DataArray:
     def of_differences(own: np.ndarray, other: np.ndarray) -> np.ndarray:
         return statistics(np.subtract(own, other, dtype=np.float64))
 
-    other = values.sel({"method": baseline}, drop=True)
+    other = values.sel({ALGORITHM: baseline}, drop=True)
     return _excuse_absent(reduce_in_slabs(of_differences, STATISTICS, values, other))
 
 
@@ -82,7 +86,7 @@ def tidy(summary: xr.Dataset | xr.DataArray) -> pd.DataFrame:
         wide = values.to_dataset("statistic").expand_dims(variable=[values.name or "value"])
         table = wide.to_dataframe(wide[columns[0]].dims).reset_index()
         tables.append(
-            table[~table["method"].isin(absent_methods(values))] if "method" in table else table
+            table[~table[ALGORITHM].isin(absent_methods(values))] if ALGORITHM in table else table
         )
     table = pd.concat(tables, ignore_index=True)
     return table[[*table.columns.difference(columns, sort=False), *columns]]
@@ -99,7 +103,7 @@ def absent_methods(values: xr.DataArray) -> list[str]:
 
 def _excuse_absent(summary: xr.DataArray) -> xr.DataArray:
     """Set "nonfinite" to zero for methods that hold NaN because they do not record the variable."""
-    if "method" not in summary.coords or not absent_methods(summary):
+    if ALGORITHM not in summary.coords or not absent_methods(summary):
         return summary
-    absent = summary["method"].isin(absent_methods(summary))
+    absent = summary[ALGORITHM].isin(absent_methods(summary))
     return summary.where(~(absent & (summary["statistic"] == "nonfinite")), 0)

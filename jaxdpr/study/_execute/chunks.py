@@ -17,7 +17,8 @@ from jaxdpr._xla.devices import (
     padded_rows,
     whole_vectors,
 )
-from jaxdpr.study._plan.program import Program, count_bytes
+from jaxdpr.study._plan.program import Program
+from jaxdpr.study._plan.structure import count_bytes
 
 
 class Chunk(NamedTuple):
@@ -38,6 +39,8 @@ class Chunking:
     cells: int
     paths: int
     padded_rows: int
+    row_bytes: int
+    """The memory that a row needs: an estimate, until the program is compiled."""
 
     @property
     def rows(self) -> int:
@@ -57,23 +60,29 @@ class Chunking:
         )
 
 
-def working_bytes(program: Program, records: int) -> int:
-    """The memory that one row of a chunk needs while it runs."""
-    working, variables = program.footprint
-    return SCRATCH_FACTOR * working + 2 * records * count_bytes(variables) + program.swept_bytes
-
-
 def choose_chunking(
-    program: Program, paths: int, records: int, chunk_size: int | None, hardware: Hardware
+    program: Program,
+    paths: int,
+    records: int,
+    chunk_size: int | None,
+    hardware: Hardware,
+    measured: int | None = None,
 ) -> Chunking:
-    cells, row_bytes = len(program.numbers), working_bytes(program, records)
-    affordable, state_bytes = hardware.memory_bytes // row_bytes, program.footprint.working_bytes
-    if affordable < LEAST_ROWS:
+    """The chunks for a program, each row of which needs `measured` bytes if that is known."""
+    work, cells = program.computation, len(program.numbers)
+    recorded = 2 * records * count_bytes(work.variables)
+    row_bytes = measured or max(
+        1, SCRATCH_FACTOR * work.state_bytes + recorded + program.swept_bytes
+    )
+    # XLA may never store the largest array, so that can shrink a chunk but refuses no study.
+    expected = measured or row_bytes + 2 * work.scratch_bytes
+    if (affordable := hardware.memory_bytes // row_bytes) < LEAST_ROWS:
         raise MemoryError(
             f"one path needs about {format_bytes(LEAST_ROWS * row_bytes)}, and each of "
             f"{hardware.workers} workers has {format_bytes(hardware.memory_bytes)} free. Use fewer "
             "steps, record less, or bound the method's state (for DPRR, set pool_capacity)."
         )
+    ample = max(LEAST_ROWS, hardware.ample_bytes // expected)
     if chunk_size is not None:
         checks.integer("chunk_size", chunk_size)
         rows = min(int(chunk_size), cells * paths)
@@ -83,14 +92,22 @@ def choose_chunking(
                 f"Use at most {affordable:,}, or leave it unset."
             )
     else:
-        ideal = hardware.ideal_rows(state_bytes, program.steps)
-        ideal = 2 ** int(math.log2(max(1, min(ideal, affordable // 2))))
+        ideal = 2 ** int(math.log2(min(hardware.ideal_rows(work.state_bytes, work.steps), ample)))
         rows = _balanced(cells * paths, ideal, hardware.workers)
+    if work.prints:
+        return Chunking(1, 1, 1, expected)
     if rows >= paths:
         cells = share_size(cells, rows // paths, workers=1)
     else:
         cells, paths = 1, rows if chunk_size else _balanced(paths, rows, 1)
-    return Chunking(cells, paths, min(padded_rows(cells * paths, state_bytes), affordable))
+    padded = min(padded_rows(cells * paths, work.state_bytes), max(cells * paths, ample))
+    return Chunking(cells, paths, padded, expected)
+
+
+def is_too_large(chunking: Chunking, chunk_bytes: int, hardware: Hardware) -> bool:
+    """Whether the compiled program needs more than is free, or far more than was planned."""
+    planned = max(chunking.padded_rows * chunking.row_bytes, hardware.ample_bytes)
+    return chunk_bytes > min(2 * planned, hardware.memory_bytes)
 
 
 def _balanced(total: int, most: int, workers: int) -> int:

@@ -6,15 +6,15 @@ code, and a class that was typed into a notebook runs there exactly as it does h
 
 import functools
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import jax
 
 from jaxdpr._xla.compiler import PLAIN, jit_for_one_core
 from jaxdpr._xla.devices import Hardware, find_hardware
-from jaxdpr.study._execute.workers import Arguments, Local, Recorded, Submit, Workers, run_chunks
-from jaxdpr.study._plan.program import Program
+from jaxdpr.study._execute.stretches import Recorded, Stretches
+from jaxdpr.study._execute.workers import Loaded, Local, Workers, run_chunks
+from jaxdpr.study._plan.program import Inputs, Program
 
 _compiling = threading.Lock()  # a worker's threads share one compilation
 
@@ -41,12 +41,13 @@ class Cluster:
         """The cluster's hardware. Threads are counted each time, since workers come and go."""
         return self.one_worker._replace(workers=max(1, sum(self.client.nthreads().values())))
 
-    def load(self, program: Program, example: Arguments) -> Submit:
-        code = program.serialize(example, self.platform)
+    def load(self, program: Program, example: Inputs) -> Loaded:
         # As the result of a task it reaches each worker once, and is made again if it is lost.
-        sent = self.client.submit(bytes, code)
-        return functools.partial(
-            self.executor.submit, _run_remotely, sent, jax.enable_x64.value, PLAIN
+        code = self.client.submit(bytes, program.serialize(example, self.platform))
+        sent = code, jax.enable_x64.value, PLAIN
+        measured = self.executor.submit(_measure_remotely, *sent)
+        return Loaded(
+            functools.partial(self.executor.submit, _run_remotely, *sent), measured.result
         )
 
     def close(self) -> None:
@@ -57,18 +58,28 @@ def _describe_compiler() -> tuple[str, bool]:
     return jax.export.default_export_platform(), PLAIN
 
 
-def _run_remotely(code: bytes, x64: bool, plain: bool, chunks: list[Arguments]) -> list[Recorded]:
+def _measure_remotely(code: bytes, x64: bool, plain: bool) -> int:
     with _compiling:
-        compiled = _compile(code, x64, plain)
-    return run_chunks(compiled, x64, chunks)
+        return _compile(code, x64, plain).chunk_bytes
+
+
+def _run_remotely(code: bytes, x64: bool, plain: bool, chunks: list[Inputs]) -> list[Recorded]:
+    from distributed import get_worker
+
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    with _compiling:
+        program = _compile(code, x64, plain)
+    return run_chunks(program, x64, chunks, lambda: task.state == "cancelled")
 
 
 @functools.lru_cache(maxsize=32)
-def _compile(code: bytes, x64: bool, plain: bool) -> Callable[..., Any]:
+def _compile(code: bytes, x64: bool, plain: bool) -> Stretches:
     with jax.enable_x64(x64):
         exported = jax.export.deserialize(bytearray(code))
         inputs, _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
-        return jit_for_one_core(exported.call, plain).lower(*inputs).compile()
+        program = jit_for_one_core(exported.call, plain, donate_argnums=0)
+        return Stretches(program.lower(*inputs).compile())
 
 
 def find_workers(executor: Any) -> Workers:

@@ -11,11 +11,12 @@ import numpy as np
 
 from jaxdpr._xla.devices import Hardware
 from jaxdpr.study._analysis.status import turned_nonfinite
-from jaxdpr.study._execute.chunks import Chunk, Chunking, choose_chunking
-from jaxdpr.study._execute.workers import Arguments, Recorded, Submit, Workers
+from jaxdpr.study._execute.chunks import Chunk, Chunking, choose_chunking, is_too_large
+from jaxdpr.study._execute.stretches import Recorded
+from jaxdpr.study._execute.workers import Loaded, Workers
 from jaxdpr.study._plan.arguments import Study
 from jaxdpr.study._plan.layout import Piece
-from jaxdpr.study._plan.program import Program
+from jaxdpr.study._plan.program import Inputs, Program
 from jaxdpr.study._progress import tqdm
 from jaxdpr.study._storage.results import Results
 
@@ -34,21 +35,39 @@ class Dispatcher:
     """Sends chunks to the workers, and writes what comes back to the results."""
 
     def __init__(self, study: Study, workers: Workers, chunk_size: int | None) -> None:
-        self.study, self.workers = study, workers
+        self.study, self.workers, self.chunk_size = study, workers, chunk_size
         self.chunkings = choose_chunkings(study, chunk_size, workers.hardware)
-        self.loaded: dict[int, Submit] = {}
+        self.loaded: dict[int, Loaded] = {}
 
     def finish(self, results: Results, progress: bool) -> None:
         """Run whatever `results` is missing."""
         missing = [list(_missing(program, results)) for program in self.study.programs]
         for index, blocks in enumerate(missing):
             if blocks and index not in self.loaded:
-                example = self._arguments(index, next(self.chunkings[index].tile(blocks[0])))
-                self.loaded[index] = self.workers.load(self.study.programs[index], example)
+                self._load(index)
         _warm_up_xarray()
         total = sum(block.rows for blocks in missing for block in blocks)
         with tqdm(total=total, unit="path", disable=not progress, leave=False) as bar:
             self._run(self._tasks(missing), results, bar)
+
+    def _load(self, index: int) -> None:
+        example = self._inputs(index, Chunk(range(1), range(1)))
+        self.loaded[index] = self.workers.load(self.study.programs[index], example)
+
+    def _fit_to_memory(self, index: int) -> Chunking:
+        """Wait for a program to compile, and do so again with smaller chunks if it needs to."""
+        study, hardware = self.study, self.workers.hardware
+        sizes = study.paths, len(study.record), self.chunk_size
+        while True:
+            old, used = self.chunkings[index], self.loaded[index].chunk_bytes()
+            if not is_too_large(old, used, hardware):
+                return old
+            each = math.ceil(used / old.padded_rows)
+            new = choose_chunking(study.programs[index], *sizes, hardware, measured=each)
+            if new.padded_rows >= old.padded_rows:
+                return old
+            self.chunkings[index] = new
+            self._load(index)
 
     def _run(self, tasks: Iterator[Task], results: Results, bar: tqdm) -> None:
         running: dict[Future[list[Recorded]], Task] = {}
@@ -56,8 +75,8 @@ class Dispatcher:
         def top_up(finished: int) -> int:
             ahead = tasks_ahead(self.study, self.chunkings, self.workers.hardware.workers)
             for task in itertools.islice(tasks, max(0, ahead + finished - len(running))):
-                chunks = [self._arguments(task.program, chunk) for chunk in task.chunks]
-                running[self.loaded[task.program](chunks)] = task
+                chunks = [self._inputs(task.program, chunk) for chunk in task.chunks]
+                running[self.loaded[task.program].submit(chunks)] = task
             return ahead
 
         def write(done: list[Future[list[Recorded]]]) -> None:
@@ -82,7 +101,8 @@ class Dispatcher:
     def _tasks(self, missing: list[list[Chunk]]) -> Iterator[Task]:
         """Group small chunks into tasks, leaving enough tasks to spread evenly over workers."""
         hardware = self.workers.hardware
-        for index, (chunking, blocks) in enumerate(zip(self.chunkings, missing, strict=True)):
+        for index, blocks in ((i, blocks) for i, blocks in enumerate(missing) if blocks):
+            chunking = self._fit_to_memory(index)
             chunks = (chunk for block in blocks for chunk in chunking.tile(block))
             share = sum(block.rows for block in blocks) // (chunking.rows * hardware.workers)
             small = TASK_BYTES // _chunk_bytes(self.study.programs[index], chunking, self.study)
@@ -90,11 +110,11 @@ class Dispatcher:
             while some := list(itertools.islice(chunks, together)):
                 yield Task(index, some)
 
-    def _arguments(self, index: int, chunk: Chunk) -> Arguments:
+    def _inputs(self, index: int, chunk: Chunk) -> Inputs:
         study, chunking = self.study, self.chunkings[index]
         cells, paths = chunking.padded(chunk)
         sweep = chunking.cells > 1
-        return study.programs[index].arguments(cells, paths, study.seed, study.record, sweep)
+        return study.programs[index].inputs(cells, paths, study.seed, study.record, sweep)
 
     def _pieces(self, task: Task, outputs: list[Recorded]) -> Iterator[Piece]:
         program, chunking = self.study.programs[task.program], self.chunkings[task.program]

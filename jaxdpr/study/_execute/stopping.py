@@ -37,13 +37,27 @@ def parse_targets(targets: Any, layout: Layout) -> dict[str, float]:
 def shortfall(result: xr.Dataset, targets: Mapping[str, float]) -> float:
     """The largest ratio of a standard error to its target, at the last step.
 
-    No number of paths would mend an error that is not finite, so those are left out.
+    It is infinite while a variable has been the same on every path, as a rare event is until it
+    is first seen. No number of paths would mend an error that is not finite, so those are left out.
     """
     worst = 0.0
     for name, target in targets.items():
         se = summarize(result[name].isel(step=-1)).sel(statistic="se").values
         worst = max(worst, np.max(se, where=np.isfinite(se), initial=0) / target)
+        worst = math.inf if (se == 0).any() else worst
     return worst
+
+
+def missed(paths: int, shortfall: float) -> TargetWarning:
+    if math.isinf(shortfall):
+        return TargetWarning(
+            f"after paths={paths:,}, a variable of target_se is the same on every path of some "
+            f"cell. Either it is constant, or it differs on under {3 / paths:.2g} of all paths."
+        )
+    return TargetWarning(
+        f"after paths={paths:,}, a standard error is still {shortfall:.3g} times its target_se. "
+        f"Reaching it would take about {paths * shortfall**2:,.0f} paths."
+    )
 
 
 def more_paths(paths: int, shortfall: float) -> int:

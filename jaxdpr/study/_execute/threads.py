@@ -1,7 +1,7 @@
 """Worker threads that Ctrl-C does not have to wait for.
 
 XLA cannot be interrupted, and Python would wait for a ThreadPoolExecutor before it exits, however
-long the running chunk. So these threads are daemons.
+long a compilation or a step takes. So these threads are daemons.
 """
 
 import atexit

@@ -3,25 +3,31 @@
 import functools
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
-import numpy as np
 
 from jaxdpr._xla.cores import CORES
 from jaxdpr._xla.devices import Hardware, find_hardware, local_devices
+from jaxdpr._xla.tracing.fresh import remembered
+from jaxdpr.study._execute.stretches import Recorded, Stretches
 from jaxdpr.study._execute.threads import Threads
-from jaxdpr.study._plan.program import Program
-
-Arguments = tuple[Any, ...]
-Recorded = dict[str, np.ndarray]
-Submit = Callable[[list[Arguments]], Future[list[Recorded]]]
+from jaxdpr.study._plan.program import Inputs, Program
 
 
-def run_chunks(compiled: Callable[..., Any], x64: bool, chunks: list[Arguments]) -> list[Recorded]:
-    """Run a compiled program on each chunk. XLA releases the GIL, so threads run in parallel."""
+class Loaded(NamedTuple):
+    """A program on the workers."""
+
+    submit: Callable[[list[Inputs]], Future[list[Recorded]]]
+    chunk_bytes: Callable[[], int]
+    """Waits for the compiler, and gives its figure for the memory of one chunk."""
+
+
+def run_chunks(
+    program: Stretches, x64: bool, chunks: list[Inputs], is_stopped: Callable[[], bool]
+) -> list[Recorded]:
     with jax.enable_x64(x64):  # a thread does not inherit it
-        return [jax.device_get(jax.block_until_ready(compiled(*chunk))) for chunk in chunks]
+        return [program.run(chunk, is_stopped) for chunk in chunks]
 
 
 class Workers(Protocol):
@@ -30,11 +36,11 @@ class Workers(Protocol):
     @property
     def hardware(self) -> Hardware: ...
 
-    def load(self, program: Program, example: Arguments) -> Submit:
-        """Trace a program and start compiling it. Returns the function that submits its chunks."""
+    def load(self, program: Program, example: Inputs) -> Loaded:
+        """Trace a program and start compiling it."""
 
     def close(self) -> None:
-        """Drop the work that has not begun."""
+        """Drop the work that has not begun, and stop the rest."""
 
 
 class Local:
@@ -48,17 +54,38 @@ class Local:
         # Compilers have their own threads, so that no compilation queues behind chunks.
         self.compilers = Threads(range(CORES))
 
-    def load(self, program: Program, example: Arguments) -> Submit:
-        x64, (*inputs, record) = jax.enable_x64.value, example
-        # One committed input is enough to pin a program to a device.
-        lowered = (program.lower((*inputs, jax.device_put(record, d))) for d in self.devices)
-        compiled = [self.compilers.submit(lambda _, each=each: each.compile()) for each in lowered]  # type: ignore[misc]
+    def load(self, program: Program, example: Inputs) -> Loaded:
+        x64, known = jax.enable_x64.value, _compiled_for(program.computation, example.form)
 
-        def run_on(chunks: list[Arguments], device: int) -> list[Recorded]:
-            return run_chunks(compiled[device].result(), x64, chunks)
+        def compile_for(device: Any) -> Future[Stretches]:
+            if device in known:
+                return known[device]
+            # One committed input is enough to pin a program to a device.
+            lowered = program.lower(example._replace(record=jax.device_put(example.record, device)))
+            future = self.compilers.submit(lambda _: Stretches(lowered.compile()))
+            future.add_done_callback(functools.partial(_keep_if_sound, known, device))
+            return future
 
-        return lambda chunks: self.runners.submit(functools.partial(run_on, chunks))
+        def run_on(chunks: list[Inputs], device: int) -> list[Recorded]:
+            return run_chunks(compiled[device].result(), x64, chunks, lambda: self.runners.closed)
+
+        compiled = list(map(compile_for, self.devices))
+        return Loaded(
+            lambda chunks: self.runners.submit(functools.partial(run_on, chunks)),
+            lambda: compiled[0].result().chunk_bytes,
+        )
 
     def close(self) -> None:
         self.runners.close()
         self.compilers.close()
+
+
+@remembered
+def _compiled_for(*key: Any) -> dict[Any, Future[Stretches]]:
+    """By device, the programs of earlier studies, which also know how long their stretches are."""
+    return {}
+
+
+def _keep_if_sound(known: dict[Any, Future[Stretches]], device: Any, done: Future[Any]) -> None:
+    if not done.cancelled() and not done.exception():
+        known[device] = done

@@ -4,13 +4,15 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method, Problem
 from jaxdpr.study._plan.grid import cells, parse_grid
 from jaxdpr.study._plan.layout import Layout, check_names, find_variables, section_size
-from jaxdpr.study._plan.program import Program, group
+from jaxdpr.study._plan.precision import programs_in_enough_precision
+from jaxdpr.study._plan.program import Program
 from jaxdpr.study._plan.recording import MetricSpecs, parse_metrics, parse_record
 
 
@@ -21,6 +23,11 @@ class Study:
     paths: int
     seed: int
     settings: dict[str, Any]  # the arguments that decide the results
+    promoted: bool  # to float64, where JAX's default is float32
+
+    @property
+    def x64(self) -> bool:
+        return self.programs[0].computation.precision.x64
 
     @property
     def record(self) -> np.ndarray:
@@ -38,9 +45,10 @@ def plan(
     record: Any = None,
     metrics: MetricSpecs | None = None,
     keep: str = "paths",
+    float64: bool = False,
 ) -> Study:
     checks.instance("problem", problem, Problem)
-    names, methods = _parse_methods(method)
+    names, methods = parse_methods(method)
     checks.integer("steps", steps)
     checks.integer("paths", paths)
     checks.seed(seed)
@@ -51,11 +59,8 @@ def plan(
     record = parse_record(record, steps)
     functions, dims = parse_metrics(metrics)
 
-    programs = [
-        program
-        for index, each in enumerate(methods)
-        for program in group(index, cells(problem, each, axes, steps), steps, functions)
-    ]
+    by_method = [cells(problem, each, axes, steps) for each in methods]
+    programs = programs_in_enough_precision(by_method, steps, functions, float64)
     variables = find_variables(programs, {**problem.dims, **dims})
     check_names(variables, axes)
     section = section_size(len(record)) if keep == "summaries" else None
@@ -68,10 +73,12 @@ def plan(
         "grid": {axis.key: axis.values for axis in axes},
         "metrics": metrics,
     }
-    return Study(programs, Layout(variables, names, axes, record, section), paths, seed, settings)
+    promoted = programs[0].computation.precision.x64 and not jax.enable_x64.value
+    layout = Layout(variables, names, axes, record, section)
+    return Study(programs, layout, paths, seed, settings, promoted)
 
 
-def _parse_methods(method: Any) -> tuple[list[str] | None, list[Method]]:
+def parse_methods(method: Any) -> tuple[list[str] | None, list[Method]]:
     if not isinstance(method, Mapping):
         checks.instance("method", method, Method)
         return None, [method]

@@ -10,11 +10,11 @@ import numpy as np
 from jaxdpr.study._analysis.slabs import SLAB_VALUES
 from jaxdpr.study._analysis.statistics import MOMENTS
 from jaxdpr.study._analysis.status import STATUS
-from jaxdpr.study._analysis.summaries import absent_attrs
+from jaxdpr.study._analysis.summaries import ALGORITHM, absent_attrs
 from jaxdpr.study._plan.grid import Axis
 from jaxdpr.study._plan.program import Program
 
-RESERVED = {STATUS, "method", "moment", "path", "section", "statistic", "step"}
+RESERVED = {ALGORITHM, STATUS, "method", "moment", "path", "section", "statistic", "step"}
 SECTION_PATHS = (2**12, 2**16)  # averaged quantiles are off by about 1/(3 × section) in probability
 
 
@@ -83,26 +83,19 @@ class Layout:
         return len(self.record) * each
 
     def coords(self, rows: np.ndarray) -> dict[str, Any]:
-        coords: dict[str, Any] = {} if self.names is None else {"method": self.names}
+        coords: dict[str, Any] = {} if self.names is None else {ALGORITHM: self.names}
         coords |= {axis.key: axis.labels for axis in self.axes}
         return coords | {self.row_dim: rows, "step": self.record.astype(np.int64)}
 
     def attrs(self, name: str) -> dict[str, str]:
         return absent_attrs([(self.names or [])[method] for method in self.variables[name].absent])
 
-    def rows(self, extents: list[int]) -> np.ndarray:
-        """The labels along `row_dim` of a study that grew to each of `extents` paths in turn.
 
-        A path is labelled by its number, and a section by the number of paths up to its end.
-        """
-        if not self.section:
-            return np.arange(max(extents, default=0))
-        ends = [
-            min(end, stop)
-            for start, stop in zip([0, *extents], extents, strict=False)
-            for end in range(start + self.section, stop + self.section, self.section)
-        ]
-        return np.array(ends, np.int64)
+def row_labels(paths: int, section: int | None) -> np.ndarray:
+    """A path is labelled by its number, and a section by the number of paths up to its end."""
+    if not section:
+        return np.arange(paths)
+    return np.minimum(np.arange(section, paths + section, section), paths)
 
 
 def section_size(records: int) -> int:
@@ -128,8 +121,8 @@ def find_variables(
     programs: list[Program], dims: Mapping[str, tuple[str, ...]]
 ) -> dict[str, Variable]:
     """The union of what the programs record."""
-    recorded = [program.footprint.variables for program in programs]
-    for name, metric in programs[0].metrics:
+    recorded = [program.computation.variables for program in programs]
+    for name, metric in programs[0].computation.metrics:
         if not any(name in variables for variables in recorded):
             raise ValueError(f"metrics[{name!r}] found nothing to record: {metric!r}")
     found = {}
@@ -147,7 +140,7 @@ def find_variables(
         dtype = np.result_type(*(form.dtype for form in forms))
         if len(forms) < len(programs):
             dtype = storable(dtype)
-        present = {p.method for p in programs if name in p.footprint.variables}
+        present = {p.method for p in programs if name in p.computation.variables}
         absent = sorted({program.method for program in programs} - present)
         found[name] = Variable(own_dims, shape, dtype, absent)
     return found

@@ -6,110 +6,51 @@ import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import lax
+from jaxtyping import Array, Int
 
 from jaxdpr._xla.compiler import jit_for_one_core
-from jaxdpr.study._plan.fingerprint import digest, facts
-from jaxdpr.study._simulate import (
-    NOISE_BLOCK,
-    Batch,
-    Cell,
-    Metrics,
-    draw_noise,
-    measure,
-    path_keys,
-    seed_words,
-    simulate,
-    start,
-    step,
-    take_steps,
-)
+from jaxdpr._xla.random_bits import as_words, from_words
+from jaxdpr._xla.tracing.fresh import remembered
+from jaxdpr._xla.tracing.jaxprs import digest
+from jaxdpr.study._plan.computation import Computation, Precision, computation, in_its_context
+from jaxdpr.study._plan.structure import Structure, count_bytes, split
+from jaxdpr.study._simulate import Cell, Metrics, seed_words, simulate
 
 
-class Structure(NamedTuple):
-    """A cell without its numbers. It is hashable, so compilations can be cached by it."""
+class Inputs(NamedTuple):
+    """What sets one chunk apart. The numbers are `shared` by its rows, or `swept` along them."""
 
-    treedef: Any
-    static: tuple[Any, ...]
-    shapes: tuple[jax.ShapeDtypeStruct | None, ...]
-    code: str = ""  # a digest of the user's code, so that editing a global that it reads recompiles
+    shared: list[Any]
+    swept: list[Any]
+    seed: Any
+    paths: Any
+    record: Any
 
-    def with_code(self, metrics: Metrics) -> "Structure":
-        """This structure with a digest of the user's code, so that edited code is recompiled."""
-        code = facts(cell=self.build([0] * len(self.static)), metrics=metrics)
-        return self._replace(code=digest(code))
-
-    def build(self, *parts: list[Any]) -> Cell:
-        """Rebuild the cell from lists of leaves, in which None marks a leaf held by another."""
-        leaves = zip(self.static, *parts, strict=True)
-        return self.treedef.unflatten(next(x for x in leaf if x is not None) for leaf in leaves)
+    @property
+    def form(self) -> tuple[Any, ...]:
+        """The structure and the shapes, which are all that a compiled program depends on."""
+        leaves, tree = jax.tree.flatten(self)
+        return tree, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
 
 
-def split(cell: Cell) -> tuple[Structure, list[np.ndarray | None]]:
-    """Split a cell into its structure and its numbers, which are its floats and arrays.
-
-    Integers belong to the structure, because they fix shapes and periods.
-    """
-    leaves, treedef = jax.tree.flatten(cell)
-    leaves = [x.item() if isinstance(x, np.integer | np.bool_) else x for x in leaves]
-    numbers = [_as_number(x) if eqx.is_array(x) or isinstance(x, float) else None for x in leaves]
-    static = tuple(x if number is None else None for x, number in zip(leaves, numbers, strict=True))
-    shapes = tuple(None if x is None else jax.ShapeDtypeStruct(x.shape, x.dtype) for x in numbers)
-    return Structure(treedef, static, shapes), numbers
+jax.export.register_namedtuple_serialization(Inputs, serialized_name="jaxdpr.Inputs")
 
 
-def _as_number(leaf: Any) -> np.ndarray:
-    array = np.asarray(leaf)
-    number = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
-    if array.dtype.kind in "iu" and (lost := array[array != number]).size:
-        raise ValueError(
-            f"a field holds the integer {lost[0]:,}, which {number.dtype} cannot: give it as a "
-            "float, or turn on jax_enable_x64"
-        )
-    return number
-
-
-class Footprint(NamedTuple):
-    """The memory that one path needs and the variables that it records, found by tracing."""
-
-    working_bytes: int
-    variables: dict[str, jax.ShapeDtypeStruct]
-
-
-def count_bytes(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _first_look(
-    structure: Structure, steps: int, metrics: Metrics, numbers: list[Any], seed: Array
-) -> tuple[Any, dict[str, Array]]:
-    cell, keys, n = structure.build(numbers), path_keys(seed, jnp.uint32(0)), jnp.int32(1)
-    path, noise = start(cell, keys, steps), draw_noise(cell, keys, n)
-    if any(x.weak_type and x.dtype.kind == "i" for x in map(jax.typeof, jax.tree.leaves(path))):
-        # A loop promotes a Python 0 in the state to a float if a step does, and that changes the
-        # dtypes of the variables. So trace the loop too.
-        path = take_steps(functools.partial(step, cell, keys), path, noise, n, 0, NOISE_BLOCK)
-    return (path, noise), measure(cell, path, n, metrics)
-
-
-@functools.partial(jit_for_one_core, static_argnums=(0, 1, 2))
-def _run_chunk(
-    structure: Structure,
-    steps: int,
-    metrics: Metrics,
-    shared: list[Any],
-    swept: list[Any],
-    seed: Array,
-    paths: Array,
-    record: Array,
-) -> dict[str, Array]:
-    batch = Batch.of(functools.partial(structure.build, shared), swept, seed, paths)
-    return simulate(batch, record, steps, metrics)
+@functools.partial(jit_for_one_core, static_argnums=0, donate_argnums=1)
+@in_its_context
+def _run_stretch(
+    work: Computation, words: list[Array], span: Int[Array, "2"], inputs: Inputs
+) -> tuple[list[Array], dict[str, Array]]:
+    """Take a chunk from one step of `span` to the other. `words` are its rows, unless at step 0."""
+    batch, (first, last) = work.batch(*inputs[:-1]), span
+    words = lax.cond(first == 0, lambda _: as_words(work.first_rows(batch)), list, words)
+    rows = from_words(words, work.path)
+    rows, recorded = simulate(batch, rows, first, last, inputs.record, work.metrics)
+    return as_words(rows), recorded
 
 
 @dataclasses.dataclass
@@ -117,17 +58,15 @@ class Program:
     """The cells of one method that have one structure, and where their results belong."""
 
     method: int
-    structure: Structure
-    steps: int
-    metrics: Metrics
+    computation: Computation
+    cells: list[Cell] = dataclasses.field(default_factory=list)
     numbers: list[list[Any]] = dataclasses.field(default_factory=list)
     positions: list[list[int]] = dataclasses.field(default_factory=list)
 
-    @functools.cached_property
-    def footprint(self) -> Footprint:
-        arguments = self.structure, self.steps, self.metrics, self.numbers[0], seed_words(0)
-        working, variables = _first_look.eval_shape(*arguments)
-        return Footprint(count_bytes(working), variables)
+    @property
+    def digest(self) -> str:
+        """A checksum of all that decides the results of these cells."""
+        return digest([self.computation.digest, self.numbers, self.positions])
 
     @functools.cached_property
     def varies(self) -> list[bool]:
@@ -142,9 +81,9 @@ class Program:
         """The size of the numbers that differ between cells, which each row needs a copy of."""
         return count_bytes(list(itertools.compress(self.numbers[0], self.varies)))
 
-    def arguments(
+    def inputs(
         self, cells: np.ndarray, paths: np.ndarray, seed: int, record: np.ndarray, sweep: bool
-    ) -> tuple[Any, ...]:
+    ) -> Inputs:
         """The inputs of a chunk whose rows have these cells and paths.
 
         Without `sweep`, all rows must be in the same cell.
@@ -156,34 +95,44 @@ class Program:
             for leaf in itertools.compress(itertools.count(), self.varies):
                 values = np.stack([self.numbers[cell][leaf] for cell in distinct])
                 shared[leaf], swept[leaf] = None, values[of_row]
-        return shared, swept, seed_words(seed), paths.astype(np.uint32), record
+        return Inputs(shared, swept, seed_words(seed), paths.astype(np.uint32), record)
 
-    def lower(self, arguments: tuple[Any, ...]) -> jax.stages.Lowered:
-        return _run_chunk.lower(self.structure, self.steps, self.metrics, *arguments)
+    def lower(self, inputs: Inputs) -> jax.stages.Lowered:
+        return _run_stretch.lower(self.computation, *_blank(self.computation, inputs), inputs)
 
-    def serialize(self, arguments: tuple[Any, ...], platform: str) -> bytes:
+    def serialize(self, inputs: Inputs, platform: str) -> bytes:
         """The program as StableHLO, which needs none of the code that it was traced from."""
-        leaves, tree = jax.tree.flatten(arguments)
-        shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
-        static = self.structure, self.steps, self.metrics
-        return _serialize(static, tree, shapes, platform, jax.enable_x64.value)
+        return _serialize(self.computation, *inputs.form, platform)
 
 
-@functools.lru_cache(maxsize=32)
-def _serialize(static: Any, tree: Any, shapes: Any, platform: str, x64: bool) -> bytes:
-    export = jax.export.export(_run_chunk, platforms=[platform])
-    return bytes(export(*static, *jax.tree.unflatten(tree, shapes)).serialize())
+def _blank(work: Computation, inputs: Inputs) -> tuple[Any, Any]:
+    """The shapes of a chunk's rows, and of a span."""
+    words = jax.eval_shape(as_words, work.path)
+    rows = [jax.ShapeDtypeStruct((*inputs.paths.shape, *x.shape), x.dtype) for x in words]
+    return rows, jax.ShapeDtypeStruct((2,), jnp.int32)
+
+
+@remembered
+def _serialize(work: Computation, tree: Any, shapes: Any, platform: str) -> bytes:
+    inputs = jax.tree.unflatten(tree, shapes)
+    export = jax.export.export(_run_stretch, platforms=[platform])
+    return bytes(export(work, *_blank(work, inputs), inputs).serialize())
 
 
 def group(
-    method: int, cells: Iterable[tuple[Cell, list[int]]], steps: int, metrics: Metrics
+    method: int,
+    cells: Iterable[tuple[Cell, list[int]]],
+    steps: int,
+    metrics: Metrics,
+    precision: Precision,
 ) -> list[Program]:
     programs: dict[Structure, Program] = {}
     for cell, positions in cells:
-        structure, numbers = split(cell)
-        program = programs.setdefault(structure, Program(method, structure, steps, metrics))
-        program.numbers.append(numbers)
-        program.positions.append(positions)
-    for structure, program in programs.items():
-        program.structure = structure.with_code(metrics)
+        with jax.enable_x64(precision.x64):
+            structure, numbers = split(cell)
+        if structure not in programs:
+            programs[structure] = Program(method, computation(structure, steps, metrics, precision))
+        programs[structure].cells.append(cell)
+        programs[structure].numbers.append(numbers)
+        programs[structure].positions.append(positions)
     return list(programs.values())

@@ -6,10 +6,9 @@ import os
 from typing import TYPE_CHECKING
 
 from jaxdpr.study._analysis.status import STATUS, count_nonfinite
-from jaxdpr.study._storage.manifest import StoreError
-from jaxdpr.study._storage.missing_files import lost_labels, lost_rows
+from jaxdpr.study._storage.files import StoreError, locate
+from jaxdpr.study._storage.metadata import open_rows, read_manifest
 from jaxdpr.study._storage.sections import combine_sections
-from jaxdpr.study._storage.store import locate, read_dataset, read_manifest, visible_arrays
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -21,15 +20,14 @@ def open_store(store: str | os.PathLike[str]) -> xr.Dataset:
     """Read the finished study in the folder `store`, as the dataset that `run` would return.
 
     It has every method in the store, and needs none of the study's code. A large result stays on
-    disk until its values are used.
+    disk until its values are used, and they are checked then.
     """
+    from jaxdpr.study._storage.lazy import lazy_dataset
+
     folder = locate(store)
-    manifest = read_manifest(folder)  # refuses other folders, and later formats
-    if manifest is None or not (arrays := visible_arrays(folder)):
+    if (manifest := read_manifest(folder)) is None:
         raise StoreError(f"{str(folder)!r} holds no results")
-    if lost_labels(folder, arrays) or any(lost_rows(folder, arrays, manifest)):
-        raise StoreError(f"{str(folder)!r} has lost files; call run() again with it to remake them")
-    return present(read_dataset(folder))
+    return present(lazy_dataset(open_rows(folder, manifest)))
 
 
 def present(rows: xr.Dataset) -> xr.Dataset:

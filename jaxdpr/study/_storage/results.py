@@ -6,11 +6,11 @@ import math
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-import psutil
 
 from jaxdpr._xla.devices import format_bytes
+from jaxdpr._xla.process import free_memory
 from jaxdpr.study._analysis.status import STATUS, UNFINISHED
-from jaxdpr.study._plan.layout import Layout, Piece, stretches
+from jaxdpr.study._plan.layout import Layout, Piece, row_labels, stretches
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,16 +27,13 @@ class Results(Protocol):
 
     def write(self, pieces: list[Piece]) -> None: ...
 
-    def dataset(self) -> xr.Dataset:
-        """The results so far, with the status of each path or section."""
-
 
 class InMemory:
     """`Results` held in NumPy arrays of shape (method, cell, path or section, step, ...)."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.extents: list[int] = []
+        self.labels = row_labels(0, layout.section)
         self.cells = len(layout.names or [None]), math.prod(layout.grid_shape)
         self.status = np.empty((*self.cells, 0), np.int32)
         self.arrays = {
@@ -46,12 +43,12 @@ class InMemory:
 
     def grow(self, paths: int) -> np.ndarray:
         check_memory(self.layout, paths)
-        self.extents.append(paths)
-        rows, filled = self.layout.rows(self.extents), self.status.shape[2]
+        rows = row_labels(paths, self.layout.section)
+        filled, self.labels = common_start(self.labels, rows), rows  # a last section changes
 
         def longer(array: np.ndarray) -> np.ndarray:
             grown = np.empty((*self.cells, len(rows), *array.shape[3:]), array.dtype)
-            grown[:, :, :filled] = array
+            grown[:, :, :filled] = array[:, :, :filled]
             return grown
 
         self.arrays = {name: longer(array) for name, array in self.arrays.items()}
@@ -70,9 +67,10 @@ class InMemory:
                 array[index] = values.get(name, np.nan)
 
     def dataset(self) -> xr.Dataset:
+        """The results so far, with the status of each path or section."""
         import xarray as xr
 
-        coords = self.layout.coords(self.layout.rows(self.extents))
+        coords = self.layout.coords(self.labels)
         dims, shape = tuple(coords), tuple(map(len, coords.values()))
         data = {
             name: ((*dims, *v.dims), self.arrays[name].reshape(shape + v.shape))
@@ -81,12 +79,18 @@ class InMemory:
         return xr.Dataset(data | {STATUS: (dims[:-1], self.status.reshape(shape[:-1]))}, coords)
 
 
+def common_start(some: np.ndarray, others: np.ndarray) -> int:
+    """The length of the start that two arrays share."""
+    shorter = min(len(some), len(others))
+    return int(np.append(some[:shorter] != others[:shorter], True).argmax())
+
+
 def result_bytes(layout: Layout, paths: int) -> int:
     return layout.runs * layout.row_count(paths) * layout.row_bytes(layout.kept)
 
 
 def check_memory(layout: Layout, paths: int) -> None:
-    needed, free = result_bytes(layout, paths), psutil.virtual_memory().available
+    needed, free = result_bytes(layout, paths), free_memory()
     if needed > USABLE_MEMORY * free:
         raise MemoryError(
             f"the results need {format_bytes(needed)}, and {format_bytes(free)} is free. Write "

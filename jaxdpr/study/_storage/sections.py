@@ -72,9 +72,6 @@ class Sections:
         status = np.array([section.nonfinite])
         return piece._replace(rows=range(row, row + 1), values=kept, status=status)
 
-    def dataset(self) -> xr.Dataset:
-        return self.results.dataset()
-
 
 def _moments_by_step(values: np.ndarray, method: str) -> np.ndarray:
     """The moments of one section, computed a few steps at a time to keep float64 copies small."""
@@ -88,3 +85,8 @@ def combine_sections(result: xr.Dataset) -> xr.Dataset:
         lambda values: reduce_in_slabs(combine, STATISTICS, values, dims=("section", "moment")),
         keep_attrs=True,
     )
+
+
+def by_path(layout: Layout, results: Results) -> Results:
+    """Results that take paths, whether they keep them or only their sections."""
+    return Sections(layout, results) if layout.section else results

@@ -61,7 +61,7 @@ def test_it_decides_well_from_realistic_measurements_and_its_intervals_cover(nam
     ours, rival = result["opportunity_cost"].values[..., 0]
     assert (rival - ours).mean() > 2 * sem(rival - ours)
     assert ours.mean() < MOST_LOST.get(name, np.inf)
-    own = result.sel({"method": "ours"})
+    own = result.sel(algorithm="ours")
     assert own["covered"].mean() > 0.92
     assert own["covered"].mean("path").min() > 0.8 - 2 * error_of_share(0.8)
     assert own["total_covered"].mean() > 0.9 - 2 * error_of_share(0.9)
@@ -80,7 +80,7 @@ def test_it_converges_and_a_wrong_range_costs_no_more_than_isotonic_regression()
         record=[200],
         metrics={"covered": METRICS["covered"]},
     )
-    ours, isotonic = result["mse"].transpose("method", ..., "path").values
+    ours, isotonic = result["mse"].transpose("algorithm", ..., "path").values
     assert ((ours - isotonic).mean(-1) < 2 * sem(ours - isotonic, -1)).all()
     assert (ours.mean(-1)[:, 1] < ours.mean(-1)[:, 0] / 4).all()
     assert (result["covered"][0].mean(["path", "covered_0"]) > 0.92).all()

@@ -133,6 +133,7 @@ def test_nonlinear_response_is_solved_for_each_target():
     ],
     ids=["linear", "nonlinear"],
 )
+@pytest.mark.usefixtures("never_promoted")
 def test_a_large_offset_changes_nothing_in_float32(problem):
     def shifted_by(offset):
         if isinstance(problem, design.LinearResponse):
@@ -150,11 +151,6 @@ def test_a_large_offset_changes_nothing_in_float32(problem):
         np.testing.assert_allclose(far[name], near[name], rtol=1e-3, atol=1e-6, err_msg=name)
 
 
-def test_noise_that_float32_would_round_away_is_not_passed_over():
-    with pytest.warns(UserWarning, match="sigma is below the spacing of float32 at the target"):
-        design.LinearResponse(1.0, 0.0, sigma=1.0, target=1e9).known(10)
-
-
 def shifted(function, offset, x):
     return function(x - offset)
 
@@ -164,6 +160,7 @@ def shifted(function, offset, x):
     [design.LaiRobbins(2.0, 1e6), design.IteratedLeastSquares((1.0, 4.0), (1e6, 1e6 + 1))],
     ids=["known", "iterated"],
 )
+@pytest.mark.usefixtures("never_promoted")
 def test_a_million_steps_in_float32_match_float64(method):
     problem = design.LinearResponse(2.0, 1e6 + 0.25, 1.0, target=300.0)
     single = study(problem, method, steps=10**6, paths=1)

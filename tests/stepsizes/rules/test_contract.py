@@ -138,7 +138,7 @@ def test_a_study_follows_the_equations_too():
         progress=False,
     ).isel(path=0)
     for name, (_, reference) in CASES.items():
-        own = result.sel({"method": name})
+        own = result.sel(algorithm=name)
         np.testing.assert_allclose(
             [own["error"] + SERIES, own["stepsize"]],
             ref.smooth(reference(), SERIES),

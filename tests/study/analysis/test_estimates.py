@@ -67,7 +67,9 @@ def test_coverage(skewed):
 
 def test_paired_differences(skewed):
     other = 0.9 * skewed + np.random.default_rng(1).normal(0, 0.1, skewed.shape)
-    values = xr.concat([skewed, other], "method").assign_coords({"method": ["first", "other"]})
+    values = xr.concat([skewed, other], "algorithm").assign_coords(
+        {"algorithm": ["first", "other"]}
+    )
     difference = jd.compare(xr.Dataset({"x": values}), "x", "first").loc["other"]
     assert_calibrated(*difference.sel(statistic=["mean", "se"]).values.T, -0.4)
 

@@ -14,7 +14,7 @@ def result():
 
 def test_statistics_match_scipy(result):
     summary = jd.summarize(result)["error"]
-    assert summary.dims == ("method", "statistic", "step")
+    assert summary.dims == ("algorithm", "statistic", "step")
     values = result["error"].values.astype(float)
     np.testing.assert_allclose(summary.sel(statistic="mean"), values.mean(axis=1))
     np.testing.assert_allclose(summary.sel(statistic="se"), stats.sem(values, axis=1))
@@ -50,12 +50,12 @@ def test_compare_names_what_is_missing(result, variable, baseline, message):
 
 def test_a_tidy_table_has_a_row_for_each_thing_recorded(result):
     table = jd.study.tidy(result)
-    assert table.columns.tolist()[:5] == ["variable", "method", "step", "mean", "se"]
-    assert table.groupby("variable")["method"].agg(set).to_dict() == {
+    assert table.columns.tolist()[:5] == ["variable", "algorithm", "step", "mean", "se"]
+    assert table.groupby("variable")["algorithm"].agg(set).to_dict() == {
         "error": {"mean", "shrunken"},
         "count": {"shrunken"},
     }
-    row = table.set_index(["variable", "method", "step"]).loc["error", "shrunken", 10]
+    row = table.set_index(["variable", "algorithm", "step"]).loc["error", "shrunken", 10]
     assert row["mean"] == pytest.approx(result["error"].loc["shrunken", :, 10].mean().item())
     rate = jd.study.tidy(jd.study.convergence_rate(result["error"].loc["mean"] ** 2))
-    assert rate[["variable", "method"]].values.tolist() == [["error", "mean"]]
+    assert rate[["variable", "algorithm"]].values.tolist() == [["error", "mean"]]

@@ -3,7 +3,9 @@
 import json
 import os
 import signal
+import time
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
@@ -11,6 +13,8 @@ import xarray as xr
 import jaxdpr as jd
 from jaxdpr._xla import devices
 from jaxdpr.study import open_store
+from jaxdpr.study._execute import dispatch, stretches, workers
+from jaxdpr.study._plan import computation
 from jaxdpr.study._storage import results
 from tests.study.toy import Constant, Mean, Shrunken, run
 
@@ -35,17 +39,18 @@ def test_a_fresh_process_with_three_devices_resumes_a_store(store, python):
         from tests.study.toy import run
         early = [name for name in ("xarray", "pandas", "zarr", "dask") if name in sys.modules]
         used, run_chunks, meeting = set(), workers.run_chunks, threading.Barrier(3)
-        def watched(compiled, x64, chunks):
-            meeting.wait()
-            used.update(device.id for device in compiled(*chunks[0])["error"].devices())
-            return run_chunks(compiled, x64, chunks)
+        def watched(program, *arguments):
+            if len(used) < 3:
+                meeting.wait()
+            used.update(d.id for d in program.compiled.output_shardings[1]["error"].device_set)
+            return run_chunks(program, *arguments)
         workers.run_chunks, devices.CORES = watched, 1
-        run(paths=64, chunk_size=16, store=sys.argv[1])
+        run(paths=96, chunk_size=16, store=sys.argv[1])
         print(json.dumps([early, sorted(used)]))
     """
-    run(chunk_size=16, store=store)
+    run(paths=48, chunk_size=16, store=store)
     assert json.loads(python("-c", script, store).communicate()[0]) == [[], [0, 1, 2]]
-    xr.testing.assert_identical(open_store(store), run(paths=64, chunk_size=16))
+    xr.testing.assert_identical(open_store(store), run(paths=96, chunk_size=16))
 
 
 def test_a_cluster_runs_code_that_its_workers_cannot_import(client, float64):
@@ -73,6 +78,74 @@ def test_killing_a_worker_changes_no_number(client, small_writes, monkeypatch):
     xr.testing.assert_identical(remote, run(paths=1000, chunk_size=16))
 
 
+def test_a_cluster_stops_the_chunks_of_an_interrupted_study(client, monkeypatch):
+    def interrupt_once_running(futures, *arguments):
+        while not any(client.run(lambda dask_worker: dask_worker.state.executing_count).values()):
+            time.sleep(0.01)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched:
+        patched.setattr(dispatch, "wait", interrupt_once_running)
+        with pytest.raises(KeyboardInterrupt):
+            run(steps=2_000_000_000, paths=2048, executor=client)
+    xr.testing.assert_identical(run(executor=client), run())  # which needs a free worker
+
+
+def test_a_fork_gets_an_error_and_no_hang(python):
+    script = """if True:
+        import os, warnings, jax, jaxdpr as jd
+        warnings.simplefilter("ignore")
+        jax.numpy.ones(2).block_until_ready()
+        if not os.fork():
+            problem, rule = jd.stepsizes.NoisySignal(1.0), jd.stepsizes.SampleMean()
+            for call in (
+                lambda: jd.run(problem, rule, steps=2, paths=2),
+                lambda: jd.replay(problem, rule, steps=2),
+                lambda: jd.isotonic_regression([2.0, 1.0]),
+                lambda: jd.stepsizes.smooth(rule, [2.0, 1.0]),
+            ):
+                try:
+                    call()
+                except RuntimeError as error:
+                    print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert python("-c", script).communicate(timeout=300)[0].count('get_context("spawn")') == 4
+
+
+def test_stretches_of_any_length_change_no_number(monkeypatch):
+    whole = run(method=Shrunken(), steps=150, record=[1, 2, 64, 65, 100])
+    monkeypatch.setattr(stretches.Stretches, "_pace", lambda self, *_: setattr(self, "length", 7))
+    xr.testing.assert_identical(
+        run(method=Shrunken(), steps=150, record=[1, 2, 64, 65, 100]), whole
+    )
+
+
+def test_chunks_shrink_to_the_compilers_figure(monkeypatch):
+    """The estimate is made to miss 0.4 MB of scratch memory a path."""
+
+    class Sorting(Mean):
+        def tell(self, key, state, action, y, n):
+            return super().tell(key, state, action, jnp.cumsum(y + jnp.arange(1e5))[n], n)
+
+    hardware, used, run_chunks = devices.Hardware("cpu", 2, 2**23), [], workers.run_chunks
+
+    def watched(program, *arguments):
+        used.append(devices.memory_needed(program.compiled))
+        return run_chunks(program, *arguments)
+
+    monkeypatch.setattr(workers, "find_hardware", lambda: hardware)
+    monkeypatch.setattr(workers, "run_chunks", watched)
+    assert jd.study.dry_run(Constant(), Sorting(), steps=2, paths=128).chunk_size <= 8
+    monkeypatch.setattr(computation, "largest_value", lambda _: 0)
+    assert jd.study.dry_run(Constant(), Sorting(), steps=2, paths=128).chunk_size == 64
+    assert run(method=Sorting(), steps=2, paths=128)["error"].notnull().all()
+    assert max(used) <= hardware.memory_bytes
+    with pytest.raises(MemoryError, match="chunk_size=64 needs"):
+        run(method=Sorting(), steps=2, paths=128, chunk_size=64)
+
+
 def test_a_dry_run_foretells_a_study_without_compiling(store, compilations):
     grid = {"method.every": [4, 6], "problem.sigma": [1.0, 2.0, 3.0]}
     options = {"steps": 14, "paths": 32, "grid": grid, "chunk_size": 16, "store": store}
@@ -83,7 +156,8 @@ def test_a_dry_run_foretells_a_study_without_compiling(store, compilations):
     run(method=Shrunken(), **options)
     assert (costs.compilations, costs.chunks) == (len(compilations), 12)
     assert costs.result_bytes == sum(variable.nbytes for variable in in_memory.values())
-    assert costs.store_bytes == pytest.approx(xr.open_zarr(store).nbytes, rel=0.01)
+    checksums = 6 * 32 * 3 * 4
+    assert costs.store_bytes == pytest.approx(xr.open_zarr(store).nbytes + checksums, rel=0.01)
     assert "12 of up to 16 paths" in str(costs)
 
 

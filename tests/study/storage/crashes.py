@@ -41,7 +41,7 @@ if __name__ == "__main__":
     gc.disable()  # a collection would copy every page of a fork
     store, random, wrecks = Path(sys.argv[1]), np.random.default_rng(0), itertools.count()
     for names, paths, kills in STAGES:
-        for fatal in sorted(random.choice(26, kills, replace=False)):
+        for fatal in sorted(random.choice(2 * kills, kills, replace=False)):
             if not (child := os.fork()):
                 attempt(store, names, paths, fatal)
                 os._exit(0)

@@ -3,18 +3,22 @@
 import errno
 import itertools
 import json
+import os
+import queue
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
-import zarr
 
 import jaxdpr as jd
 from jaxdpr.study import StoreError, open_store
 from jaxdpr.study._execute import workers
+from jaxdpr.study._execute.confirming import FEW_PATHS
+from jaxdpr.study._storage.rows import Rows
 from tests.study.toy import Mean, Shrunken, run
 
 OPTIONS = {"method": {"mean": Mean(), "shrunken": Shrunken()}, "paths": 640, "chunk_size": 16}
@@ -28,7 +32,7 @@ def unbroken():
 def finished_paths(store, unbroken):
     """How many a store claims, having checked that it shows right values or none."""
     seen = xr.open_zarr(store).load()
-    expected = unbroken["error"][: seen.sizes["method"], : seen.sizes["path"]].values
+    expected = unbroken["error"][: seen.sizes["algorithm"], : seen.sizes["path"]].values
     error, finished = seen["error"].values, seen["path_status"].values == 0
     np.testing.assert_array_equal(error[finished], expected[finished])
     assert (np.isnan(error) | (error == expected)).all()
@@ -50,15 +54,14 @@ def test_twenty_kills_change_no_number(store, python, unbroken):
 
 
 def test_a_full_disk_loses_nothing(store, unbroken, small_writes, computed, monkeypatch):
-    room, write = itertools.count(30, -1), zarr.storage.LocalStore.set
+    room = itertools.count(60, -1)
 
-    async def write_while_there_is_room(*arguments, **options):
+    def flush_while_there_is_room(descriptor):
         if next(room) < 0:
             raise OSError(errno.ENOSPC, "No space left on device")
-        await write(*arguments, **options)
 
     with monkeypatch.context() as full:
-        full.setattr(zarr.storage.LocalStore, "set", write_while_there_is_room)
+        full.setattr(os, "fsync", flush_while_there_is_room)
         with pytest.raises(OSError, match="run again to resume"):
             run(store=store, **OPTIONS)
     assert 0 < (kept := finished_paths(store, unbroken)) < 1280
@@ -67,7 +70,7 @@ def test_a_full_disk_loses_nothing(store, unbroken, small_writes, computed, monk
             read(store)
     computed.clear()
     xr.testing.assert_identical(run(store=store, **OPTIONS), unbroken)
-    assert len(computed) == 1280 - kept
+    assert len(computed) == 1280 - kept + min(kept, FEW_PATHS)
 
 
 @pytest.fixture
@@ -116,6 +119,57 @@ def test_ctrl_c_ends_a_script_in_the_middle_of_an_endless_chunk(python):
     assert process.wait(timeout=300) == -signal.SIGINT
 
 
+@pytest.mark.usefixtures("interruptible")
+def test_a_caught_ctrl_c_stops_the_work_and_frees_the_cores(monkeypatch):
+    run_chunks, ended = workers.run_chunks, queue.SimpleQueue()
+
+    def interrupting(*arguments):
+        threading.Timer(0.2, signal.pthread_kill, (threading.main_thread().ident, 2)).start()
+        try:
+            return run_chunks(*arguments)
+        except CancelledError:
+            ended.put("stopped")
+            raise
+
+    monkeypatch.setattr(workers, "run_chunks", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        run(steps=2_000_000_000, paths=512, chunk_size=512)
+    assert ended.get(timeout=300) == "stopped"
+
+
+def test_no_row_is_marked_finished_before_its_values_are_on_the_disk(store, monkeypatch):
+    flushed, order, replace = set(), [], os.replace
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.add(os.fstat(descriptor).st_ino))
+
+    def watched(partial, file):
+        assert os.stat(partial).st_ino in flushed
+        if "path_status/c" in str(file):
+            assert all(x.parent.stat().st_ino in flushed for x in order)
+        order.append(Path(file))
+        replace(partial, file)
+
+    monkeypatch.setattr(os, "replace", watched)
+    run(store=store)
+    assert [x.relative_to(store).parts[0] for x in order[-3:]].index("path_status") == 2
+
+
+def test_a_store_that_is_moved_during_a_study_is_not_made_anew(
+    store, unbroken, small_writes, monkeypatch
+):
+    moved, write = store.with_name("moved"), Rows.write
+
+    def write_and_move(*arguments):
+        write(*arguments)
+        store.rename(moved)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Rows, "write", write_and_move)
+        with pytest.raises(StoreError, match="moved or deleted during the study"):
+            run(store=store, **OPTIONS)
+    assert not store.exists()
+    xr.testing.assert_identical(run(store=moved, **OPTIONS), unbroken)
+
+
 def test_a_second_run_on_a_busy_store_is_refused(store, unbroken, monkeypatch):
     run_chunks, began, released = workers.run_chunks, threading.Event(), threading.Event()
 
@@ -129,7 +183,7 @@ def test_a_second_run_on_a_busy_store_is_refused(store, unbroken, monkeypatch):
         first = background.submit(run, store=store, **OPTIONS)
         began.wait()
         try:
-            with pytest.raises(StoreError, match="another run is writing"):
+            with pytest.raises(StoreError, match=r"another run is writing.*jaxdpr\.lock"):
                 run(store=store, seed=1, **OPTIONS)
         finally:
             released.set()

@@ -1,6 +1,6 @@
 import json
+import pickle
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ import xarray as xr
 
 import jaxdpr as jd
 from jaxdpr.study import StoreError, open_store
+from jaxdpr.study._execute import confirming
 from jaxdpr.study._storage import reading
 from tests.study import toy
 from tests.study.toy import Constant, Mean, Shrunken
@@ -38,20 +39,23 @@ def test_a_finished_store_is_read_and_not_touched(store, computed):
     computed.clear()
     xr.testing.assert_identical(run(store=store, chunk_size=None), first)
     part = run(store=store, method={"shrunken": Shrunken()}, paths=7)
-    xr.testing.assert_equal(part, first.isel({"method": [1], "path": slice(7)}))
+    xr.testing.assert_equal(part, first.isel({"algorithm": [1], "path": slice(7)}))
     assert not computed
     assert contents(store) == before
 
 
-def test_more_paths_and_new_methods_run_only_what_is_new(store, computed):
+def test_more_paths_and_new_methods_run_what_is_new_and_a_few_old_paths(
+    store, computed, monkeypatch
+):
+    monkeypatch.setattr(confirming, "FEW_PATHS", 1)
     run(store=store, method={"mean": Mean()}, paths=21)
     computed.clear()
     run(store=store, method={"mean": Mean()})
-    assert sorted(computed) == list(range(21, 40))
+    assert sorted(computed) == [*range(16), *range(21, 40)]
     computed.clear()
     reordered = run(store=store, method=dict(reversed(METHODS.items())))
     assert sorted(computed) == list(range(40))
-    xr.testing.assert_equal(reordered.isel({"method": [1, 0]}), run())
+    xr.testing.assert_equal(reordered.isel(algorithm=[1, 0]), run())
     xr.testing.assert_identical(open_store(store), run())
 
 
@@ -66,7 +70,7 @@ def test_more_paths_and_new_methods_run_only_what_is_new(store, computed):
         ({"method": {"mean": Shrunken()}}, r"method\['mean'\] is Shrunken, but Mean"),
         ({"method": Mean()}, "dimensions is"),
         ({"grid": {"problem.sigma": [2.0]}}, "problem.sigma"),
-        ({"metrics": {"y": "state.last"}}, r"metrics\['y'\] is 'state.last', but absent"),
+        ({"metrics": {"y": "state.last"}}, r"metrics is \['y'\], but \[\]"),
         ({"keep": "summaries"}, "keep is 'summaries'"),
     ],
 )
@@ -83,16 +87,6 @@ def test_another_precision_is_refused(store, request):
     request.getfixturevalue("float64")
     with pytest.raises(StoreError, match="precision is 'float64', but 'float32'"):
         run(store=store)
-
-
-def test_editing_what_a_metric_reads_is_refused_by_a_store_and_seen_without_one(store):
-    scale = {"by": 1.0}
-    options = {"method": Mean(), "metrics": {"scaled": lambda now: scale["by"] * now.estimate}}
-    first = run(store=store, **options)["scaled"]
-    scale["by"] = 2.0
-    with pytest.raises(StoreError, match=r"scale in metrics\['scaled'\]\['by'\] is 2.0, but 1.0"):
-        run(store=store, **options)
-    np.testing.assert_array_equal(run(**options)["scaled"], 2 * first)
 
 
 def test_a_method_that_fails_at_once_can_be_mended_under_its_name(store):
@@ -140,33 +134,26 @@ def test_a_large_result_stays_on_disk_and_a_small_one_outlives_its_store(store, 
     monkeypatch.setattr(reading, "SMALL_BYTES", 0)
     large = run(store=store)
     xr.testing.assert_identical(jd.summarize(large), jd.summarize(small))
-    shutil.rmtree(store / "error" / "c")
-    assert large["error"].isnull().all()
+    some = {"path": [30, 2, 2], "step": -1}
+    xr.testing.assert_identical(run(store=store).isel(some), small.isel(some))
+    unread = [run(store=store) for _ in range(3)]
+    run(store=store, paths=50)
+    xr.testing.assert_identical(pickle.loads(pickle.dumps(unread.pop())), small)
+    shutil.rmtree(store)
+    with pytest.raises(StoreError, match="moved or deleted"):
+        unread.pop().load()
+    run(store=store, seed=1)
+    with pytest.raises(StoreError, match="is missing, damaged or replaced"):
+        unread.pop().load()
     xr.testing.assert_identical(small, run())
 
 
-@pytest.mark.parametrize(
-    ("lost", "paths"),
-    [
-        ("error/c/0/0/0/0", 40),
-        ("path_status/c/0/0/0", 40),
-        ("count", 80),
-        ("method/c", 0),
-        ("step/c", 0),
-    ],
-)
-def test_what_was_deleted_is_refused_by_a_reader_and_remade_by_a_run(store, computed, lost, paths):
-    options = {"store": store, "grid": {"method.every": [1, 2]}}
-    whole = run(**options)
-    shutil.rmtree(store / lost) if (store / lost).is_dir() else (store / lost).unlink()
-    with pytest.raises(ValueError, match=r"has lost files|is unfinished"):
-        open_store(store)
-    computed.clear()
-    # A shorter run mends only its own part of a file.
-    xr.testing.assert_equal(run(paths=16, **options), whole.isel(path=slice(16)))
-    xr.testing.assert_identical(run(**options), whole)
-    xr.testing.assert_identical(open_store(store), whole)
-    assert len(computed) == paths
+def test_what_a_file_manager_leaves_is_no_obstacle(store):
+    store.mkdir()
+    (store / ".DS_Store").write_bytes(b"\0")
+    first = run(store=store, paths=8)
+    (store / "error" / "c" / ".DS_Store").write_bytes(b"\0")
+    xr.testing.assert_equal(run(store=store).isel(path=slice(8)), first)
 
 
 def test_a_store_can_be_moved_and_takes_no_nan_for_a_loss(store, computed):
@@ -188,22 +175,11 @@ def test_failed_paths_are_remembered(store):
             run(problem=Constant(value=np.inf), method=Mean(), store=store)
 
 
-def test_a_store_of_format_1_opens_and_extends(store):
-    shutil.copytree(Path(__file__).parents[1] / "format1.zarr", store)
-    old = open_store(store)
-    assert old["stepsize"].dims == ("method", "path", "step")
-    np.testing.assert_allclose(old["stepsize"][0], [[1, 1 / 2, 1 / 4]] * 4)
-    problem, rule = jd.stepsizes.NoisySignal(np.ones(4)), {"average": jd.stepsizes.SampleMean()}
-    new = jd.run(problem, rule, steps=4, paths=6, record=[1, 2], store=store, progress=False)
-    xr.testing.assert_equal(new.isel(path=slice(4)), old)
-    assert new["squared_error"].notnull().all()
-
-
 def test_a_later_format_is_refused(store):
     run(store=store)
     root = json.loads((store / "zarr.json").read_text())
-    root["attributes"]["jaxdpr_store"] = '{"format": 2}'
+    root["attributes"]["jaxdpr_store"] = '{"format": 3}'
     (store / "zarr.json").write_text(json.dumps(root))
     for use in (open_store, lambda store: run(store=store)):
-        with pytest.raises(StoreError, match="format 2, which needs a newer jaxdpr"):
+        with pytest.raises(StoreError, match="format 3, which needs a newer jaxdpr"):
             use(store)

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import jaxdpr as jd
-from jaxdpr.study import StoreError, TargetWarning, open_store
+from jaxdpr.study import TargetWarning, open_store
 from jaxdpr.study._analysis import slabs
 from jaxdpr.study._execute import dispatch
 from jaxdpr.study._plan import layout
@@ -41,18 +41,27 @@ def test_sections_combine_whatever_the_chunks(small_sections):
         assert (abs(gap) < 2 * full["error"].sel(statistic=f"{name}_se")).all()
 
 
-def test_a_store_of_summaries_extends_but_cannot_shrink(store, small_sections, computed):
-    options = {"keep": "summaries", "store": store}
-    first = run(method={"mean": Mean()}, paths=400, **options)
+def test_summaries_do_not_depend_on_the_stages_in_which_a_store_grew(store, small_sections):
+    options = {"method": METHODS, "keep": "summaries"}
+    run(store=store, paths=10, **options | {"method": {"mean": Mean()}})
+    for paths in (20, 301, 1000, 450, 600, 7):
+        xr.testing.assert_identical(
+            run(store=store, paths=paths, **options), run(paths=paths, **options)
+        )
+    xr.testing.assert_identical(open_store(store), run(**options))
+
+
+def test_a_store_of_summaries_reruns_one_section_to_check_and_one_to_fill(
+    store, small_sections, computed
+):
+    run(keep="summaries", store=store, paths=700)
     computed.clear()
-    extended = run(method=METHODS, **options)
-    assert sorted(computed) == sorted([*range(400, 1000), *range(1000)])
-    full = jd.summarize(run(method=METHODS))
-    xr.testing.assert_allclose(extended.sel(EXACT), full.sel(EXACT), rtol=1e-12)
-    xr.testing.assert_identical(open_store(store), extended)
-    xr.testing.assert_identical(run(method={"mean": Mean()}, paths=400, **options), first)
-    with pytest.raises(StoreError, match="cannot be cut back to 450"):
-        run(method=METHODS, paths=450, **options)
+    run(keep="summaries", store=store)
+    assert sorted(computed) == [*range(300), *range(600, 1000)]
+
+
+def test_a_last_section_of_one_path_spoils_no_error(small_sections):
+    assert run(keep="summaries", paths=301)["error"].notnull().all()
 
 
 def test_slabs_change_no_number(monkeypatch):
@@ -98,6 +107,16 @@ def test_a_study_stops_soon_after_its_target(keep, store):
     for _ in range(2):
         again = run(grid={"problem.sigma": [1.0, 2.0]}, store=store, **options)
         xr.testing.assert_identical(again, result)
+
+
+def test_a_rare_event_is_waited_for():
+    options = {"steps": 1, "chunk_size": 4096, "target_se": {"hit": 2e-5}}
+    hit = {"hit": lambda now: now.estimate > 3 + 2 * 3.54}  # on two paths in 10,000
+    assert not run(steps=1, paths=1024, metrics=hit)["hit"].any()
+    found = jd.summarize(run(paths=10**6, metrics=hit, **options))["hit"].isel(step=-1)
+    assert found.sel(statistic="mean") == pytest.approx(2e-4, abs=4 * 2e-5)
+    with pytest.warns(TargetWarning, match="the same on every path"):
+        run(paths=2000, metrics={"hit": lambda now: now.estimate > 99}, **options)
 
 
 def test_a_missed_target_says_what_it_would_take():

@@ -1,0 +1,95 @@
+"""Walking a traced program, and reducing it to a digest."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+
+Traced = ClosedJaxpr
+"""A jaxpr with its constants, as `jax.make_jaxpr` returns it."""
+
+CALLBACKS = frozenset({"pure_callback", "io_callback", "buffer_callback"})
+PRINTING = frozenset({"debug_callback", "debug_print"})
+_LABELS = frozenset({"name", "debug_info", "out_tree", "in_tree"})  # which change no number
+
+
+def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """Every operation of a program, at any depth."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def primitives(jaxpr: Jaxpr) -> set[str]:
+    return {equation.primitive.name for equation in equations(jaxpr)}
+
+
+def largest_value(jaxpr: Jaxpr) -> int:
+    """The size in bytes of the largest array that a program computes."""
+    values = (var.aval for equation in equations(jaxpr) for var in equation.outvars)
+    return max((x.size * x.dtype.itemsize for x in values if hasattr(x, "dtype")), default=0)  # type: ignore[attr-defined]
+
+
+def digest(value: Any) -> str:
+    """A checksum of programs, arrays and plain data, which is the same in every process.
+
+    That of a program covers its operations and constants, and no name or line of its source.
+    """
+    seen: dict[int, tuple[Any, str]] = {}
+
+    def of(value: Any) -> str:
+        if isinstance(value, Jaxpr | ClosedJaxpr):
+            if id(value) not in seen:
+                seen[id(value)] = value, _checksum(repr(listing(value)).encode())
+            return seen[id(value)][1]
+        if isinstance(value, Mapping):
+            return of(sorted(value.items()))
+        if isinstance(value, list | tuple):
+            return f"({','.join(map(of, value))})"
+        if hasattr(value, "__array__") and not isinstance(value, type):
+            return _of_array(value)
+        return "function" if callable(value) and not isinstance(value, type) else _text(value)
+
+    def listing(program: Any) -> list[Any]:
+        jaxpr = getattr(program, "jaxpr", program)
+        numbers = {var: i for i, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+
+        def names(atoms: Any) -> list[Any]:
+            return [
+                (str(x.aval), of(x.val))
+                if isinstance(x, Literal)
+                else (str(x.aval), numbers.setdefault(x, len(numbers)))
+                for x in atoms
+            ]
+
+        def line(equation: JaxprEqn) -> tuple[Any, ...]:
+            params = {k: v for k, v in equation.params.items() if k not in _LABELS}
+            name = equation.primitive.name
+            return name, of(params), names(equation.invars), names(equation.outvars)
+
+        head = [of(list(getattr(program, "consts", ()))), names(jaxpr.invars)]
+        return [*head, *map(line, jaxpr.eqns), names(jaxpr.outvars)]
+
+    return _checksum(of(value).encode())
+
+
+def _of_array(value: Any) -> str:
+    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    array = np.asarray(value)
+    return f"{array.dtype}{array.shape}{_checksum(array.tobytes())}"
+
+
+def _text(value: Any) -> str:
+    if hasattr(value, "call_wrapped"):  # a rule for derivatives or batches, which is not yet traced
+        return "function"
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]

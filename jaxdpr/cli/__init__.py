@@ -1,6 +1,8 @@
 """The `jaxdpr` command. Each subcommand's module loads only when it runs, so `--help` is quick."""
 
+import argparse
 import atexit
+import contextvars
 import gc
 import io
 import os
@@ -19,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     try:
-        import_module(f"jaxdpr.cli._{options.command}").main(options)
+        contextvars.copy_context().run(_run, options)
         sys.stdout.flush()
     except BrokenPipeError:  # the output was piped to a program, such as `head`, that has quit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -30,6 +32,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _run(options: argparse.Namespace) -> None:
+    from jaxdpr.data._wording import in_a_command
+
+    in_a_command.set(True)
+    import_module(f"jaxdpr.cli._{options.command}").main(options)
 
 
 def _cause(error: Exception) -> str:

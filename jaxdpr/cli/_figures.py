@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jaxdpr.data._learning.ladder import is_geometric
 from jaxdpr.plot._canvas import finish, plain
 from jaxdpr.plot._paths import curve as draw_curve
 
@@ -32,9 +33,24 @@ def save(options: argparse.Namespace, result: Any) -> list[str]:
     return notes
 
 
+def _scale_to_levels(ax: Axes, levels: np.ndarray) -> None:
+    """A logarithmic axis for levels that grow by factors. A zero stands just left of the rest."""
+    if not is_geometric(levels := np.unique(levels)):
+        _round_ticks(ax, levels)
+    elif levels[0] > 0:
+        ax.set_xscale("log")
+    else:
+        ax.set_xscale("symlog", linthresh=levels[1], linscale=0.4)
+        ax.set_xlim(left=-0.2 * levels[1])
+
+
 def _round_ticks(ax: Axes, levels: np.ndarray) -> None:
     whole = bool((levels % 1 == 0).all())
     ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole))
+
+
+def _band(result: Any) -> str:
+    return f"{100 * getattr(result, 'confidence', 0.95):g}% interval"
 
 
 def _thinned(count: int) -> np.ndarray:
@@ -49,11 +65,21 @@ def _curves(figure: Figure, result: Any, options: argparse.Namespace) -> dict[st
         figure.set_size_inches(3.6 * across, 3.0 * down)
     panels = {}
     for number, name in enumerate(names, 1):
-        own, ax = result.curves[name], figure.add_subplot(down, across, number)
+        own, ax = (
+            getattr(result, "offered", result.curves)[name],
+            figure.add_subplot(down, across, number),
+        )
         shown = _thinned(len(own.levels))
         interval = own.low[shown], own.high[shown]
-        draw_curve(own.levels[shown], own.fit[shown], ax, means=own.mean[shown], interval=interval)
-        _round_ticks(ax, own.levels)
+        draw_curve(
+            own.levels[shown],
+            own.fit[shown],
+            ax,
+            means=own.mean[shown],
+            interval=interval,
+            band=_band(result),
+        )
+        _scale_to_levels(ax, own.levels[own.count > 0] if own.count.any() else own.levels)
         ax.set_title(plain(name) if "group" in result.names else "")
         panels[name] = finish(ax, result.names["x"], result.names["y"])
     return panels
@@ -62,7 +88,7 @@ def _curves(figure: Figure, result: Any, options: argparse.Namespace) -> dict[st
 def _advice(figure: Figure, result: Any, options: argparse.Namespace) -> None:
     planned = result.measure_next[: options.batch or 1]
     for name, ax in _curves(figure, result, options).items():
-        own = result.curves[name]
+        own = result.offered[name]
         if levels := [level for group, level, _ in planned if group == name]:
             heights = np.interp(levels, own.levels, own.fit)
             ax.plot(levels, heights, "*", color="C1", markersize=12, zorder=5, label="measure next")
@@ -85,9 +111,19 @@ def _series(figure: Figure, result: Any, options: argparse.Namespace) -> None:
 def _line(figure: Figure, result: Any, options: argparse.Namespace) -> None:
     ax, shown = figure.subplots(), _thinned(len(result.levels))
     ax.plot(result.levels[shown], result.responses[shown], ".", color="0.4", label="measured")
-    ax.axline((result.root, options.target), slope=result.slope, label="line")
+    if own := result.curve:
+        draw_curve(own.levels, own.fit, ax, interval=(own.low, own.high), band=_band(result))
+        _scale_to_levels(ax, result.levels)
+    else:
+        ax.axline((result.root, options.target), slope=result.slope, label="line")
     ax.axhline(options.target, color="black", linewidth=1, label="target")
     ax.axvline(result.next_level, color="C1", linestyle="--", label="measure next")
     if np.isfinite(result.interval).all():
-        ax.axvspan(*result.interval, color="C1", alpha=0.2, linewidth=0, label="interval")
+        ax.axvspan(
+            *result.interval,
+            color="C1",
+            alpha=0.2,
+            linewidth=0,
+            label=f"{_band(result)} of the level",
+        )
     finish(ax, result.names["x"], result.names["y"])

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import math
 import os
 import re
@@ -11,7 +12,6 @@ from typing import Any, NoReturn
 import jaxdpr
 
 MOST_LISTED_LEVELS = 10_000
-PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 RULES = {
     "bakf": "BAKF",
     "bakf-tracking": "McClain",  # as the inner rule of BAKF
@@ -30,9 +30,37 @@ RULES = {
 }
 
 
+class Once(argparse.Action):
+    """Stores an option's value. A second one would silently replace it, so it is refused."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        if self.dest in (given := vars(namespace).setdefault("given", set())):
+            parser.error(f"{option} is given twice")
+        given.add(self.dest)
+        setattr(namespace, self.dest, self.const if self.nargs == 0 else values)
+
+
+class OnceAName(argparse.Action):
+    """Gathers the `NAME=5` of any number of uses into a dict."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        found = dict(getattr(namespace, self.dest) or {})
+        for name, value in values:
+            if any(
+                str(name).strip().casefold() == str(other).strip().casefold() for other in found
+            ):
+                parser.error(f"{option} is given twice" + (f" for {name!r}" if name else ""))
+            found[name] = value
+        setattr(namespace, self.dest, found)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+        self.register("action", None, Once)
+        self.register(
+            "action", "store_true", functools.partial(Once, nargs=0, const=True, default=False)
+        )
         # Before Python 3.14, argparse takes -1e-3 and -2..2 for options.
         self._negative_number_matcher = re.compile(r"-\.?\d")
 
@@ -50,12 +78,16 @@ def number(text: str) -> float:
     return value
 
 
-def picture(path: str) -> str:
-    if not path.lower().endswith(PICTURES):
-        raise argparse.ArgumentTypeError(f"{path!r} must end in one of {', '.join(PICTURES)}")
+def new_file(endings: tuple[str, ...], path: str) -> str:
+    if not path.lower().endswith(endings):
+        raise argparse.ArgumentTypeError(f"{path!r} must end in one of {', '.join(endings)}")
     if not os.path.isdir(folder := os.path.dirname(path) or "."):
         raise argparse.ArgumentTypeError(f"there is no folder {folder!r}")
     return path
+
+
+picture = functools.partial(new_file, (".png", ".pdf", ".svg", ".jpg", ".jpeg"))
+sheet = functools.partial(new_file, (".csv", ".xlsx"))
 
 
 def named_number(text: str) -> tuple[str | None, float]:
@@ -108,15 +140,23 @@ def _table_command(commands: Any, name: str, summary: str, example: str, keys: s
     command.add_argument("--y", metavar="COL", required=True, help="the column of measured values")
     yield command
     add = command.add_argument_group("output").add_argument
-    add("--json", action="store_true", help=f"print JSON with {keys}; notes go to standard error")
+    add("--json", action="store_true", help=f"print JSON with {keys}, and notes")
+    add("--out", metavar="FILE", type=sheet, help="also save the table, as .csv or .xlsx")
     add("--plot", metavar="FILE", type=picture, help="also draw it, as .png, .pdf, .svg or .jpg")
     add = command.add_argument_group("reading a file that leaves a doubt").add_argument
     add("--decimal", choices=["point", "comma"], help="the decimal mark")
-    add("--encoding", metavar="NAME", help="such as cp1250, if not Unicode or Windows-1252")
+    add("--encoding", metavar="NAME", help="such as cp1250, if the one detected is wrong")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
 
 
+def _add_row_options(command: Any) -> None:
+    add = command.add_argument
+    add("--trials", metavar="COL", help="the column that says out of how many y counts successes")
+    add("--keep-wild", action="store_true", help="use even a y that seems to be mistyped")
+
+
 def _add_curve_options(command: Any) -> None:
+    _add_row_options(command)
     add = command.add_argument
     add("--weight", metavar="COL", help="the column of weights, such as days averaged in a row")
     add("--group", metavar="COL", help="the column of names, with one curve for each")
@@ -124,10 +164,9 @@ def _add_curve_options(command: Any) -> None:
     _add_for_groups(command, "--sigma", "the standard deviation of one measurement (estimated)")
 
 
-def _add_for_groups(command: Any, option: str, about: str, kind: Any = named_number) -> None:
-    command.add_argument(
-        option, metavar="[GROUP=]N", type=kind, nargs="+", action="extend", help=about
-    )
+def _add_for_groups(command: Any, option: str, about: str, **more: Any) -> None:
+    settings = {"type": named_number, "action": OnceAName} | more
+    command.add_argument(option, metavar="[GROUP=]N", nargs="+", help=about, **settings)
 
 
 def _add_confidence(command: Any) -> None:
@@ -145,6 +184,10 @@ def _add_fit(commands: Any) -> None:
         "levels, fit, low and high",
     ) as command:
         _add_curve_options(command)
+        several = {"type": number, "nargs": "+", "action": "extend"}
+        command.add_argument("--at", metavar="X", help="also predict y at these x", **several)
+        about = "also find the x at which the curve reaches these y, such as an ED50"
+        command.add_argument("--reach", metavar="Y", help=about, **several)
         _add_confidence(command)
 
 
@@ -163,10 +206,16 @@ def _add_suggest(commands: Any) -> None:
             "--batch", metavar="N", type=int, help="plan N measurements, in place of the runners-up"
         )
         _add_for_groups(
-            command, "--levels", "unmeasured x to offer: 7, 1..12 or 0..1..0.25", levels
+            command,
+            "--levels",
+            "x to offer, in place of all between the measured: 7, 1..12 or 0..1..0.25",
+            type=levels,
+            action="extend",
         )
         _add_for_groups(command, "--least", "the least x to measure or deploy")
         _add_for_groups(command, "--most", "the most x to measure or deploy")
+        _add_for_groups(command, "--unit-cost", "what a unit of x takes of the budget (1)")
+        add("--pending", action="store_true", help="count rows with no y as under way")
         ends = {"metavar": ("LOW", "HIGH"), "type": number, "nargs": 2}
         add("--y-range", help="a hint at the range that a curve spans, while data are few", **ends)
         add = command.add_argument_group(
@@ -174,8 +223,10 @@ def _add_suggest(commands: Any) -> None:
             "A falling y is a cost to minimise, and a rising y a benefit to maximise.\n"
             "With no goal, the advice is to learn the curves.",
         ).add_argument
-        add("--budget", metavar="N", type=number, help="share N units of x among the groups")
+        add("--budget", metavar="N", type=number, help="share at most N among the groups")
         add("--price", metavar="P", type=number, help="each unit of x costs P, in the units of y")
+        about = "x is a price and y the demand: maximise (x - COST) * y"
+        add("--revenue", metavar="COST", type=number, nargs="?", const=0.0, help=about)
         add("--target", metavar="Y", type=number, help="find the least x at which y reaches Y")
 
 
@@ -190,7 +241,7 @@ def _add_smooth(commands: Any) -> None:
         add = command.add_argument
         about = f"{', '.join(RULES)}; the first is the default, and the second suits a moving level"
         add("--rule", metavar="NAME", type=str.lower, choices=RULES, default="bakf", help=about)
-        settings = {"type": named_number, "nargs": "+", "action": "extend", "default": []}
+        settings = {"type": named_number, "nargs": "+", "action": OnceAName, "default": {}}
         add("--set", metavar="NAME=N", help="settings of the rule", **settings)
         about = "the estimate to start from (the first value)"
         add("--initial", metavar="Y", type=number, help=about)
@@ -201,14 +252,14 @@ def _add_target(commands: Any) -> None:
     with _table_command(
         commands,
         "target",
-        "find the level that gives a target response, where the response is nearly a line",
-        "examples/oven.csv --x temperature --y moisture --target 12 \\\n"
-        "    --slope-bounds -0.5 -0.1",
-        "next_level and interval",
+        "find the level that gives a target response",
+        "examples/oven.csv --x temperature --y moisture --target 12",
+        "next_level, estimate and interval",
     ) as command:
         add = command.add_argument
         add("--target", metavar="Y", type=number, required=True, help="the response to reach")
-        ends = {"metavar": ("LOW", "HIGH"), "type": number, "nargs": 2, "required": True}
+        ends = {"metavar": ("LOW", "HIGH"), "type": number, "nargs": 2}
+        _add_row_options(command)
         add("--slope-bounds", help="on the change in y for one unit of x; of one sign", **ends)
         add("--least", metavar="X", type=number, help="the least level to suggest")
         add("--most", metavar="X", type=number, help="the greatest level to suggest")

@@ -5,12 +5,12 @@ import json
 import os
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxdpr.data._answers import Answer
+from jaxdpr.data._answers import Answer, Curve
 
 MOST_ROWS = 200  # of a printed table
 WIDTH = 100
@@ -20,24 +20,34 @@ Column = tuple[str | None, Iterable[Any]]
 
 def shared_options(options: argparse.Namespace, *names: str) -> dict[str, Any]:
     """Return the named options and the reading options, as keywords for a `jaxdpr.data` call."""
-    given = {name: getattr(options, name) for name in (*names, "decimal", "encoding", "sheet")}
-    by_group = given.keys() & {"sigma", "least", "most"}
-    return given | {name: dict(given[name]) for name in by_group if isinstance(given[name], list)}
+    return {name: getattr(options, name) for name in (*names, "decimal", "encoding", "sheet")}
 
 
-def report(options: argparse.Namespace, result: Answer, shown: Any) -> None:
-    """Draw any plot, print `shown` (an object for --json, or else text), then print the notes."""
+def report(
+    options: argparse.Namespace,
+    result: Answer,
+    as_text: Callable[[], str],
+    as_json: Callable[[dict[str, Any]], Any],
+    as_columns: Callable[[], Sequence[Column]],
+) -> None:
+    """Write any files, print the answer, and then print the notes."""
     notes = list(result.notes)
+    for name, path in {"--plot": options.plot, "--out": options.out}.items():
+        if path and os.path.exists(path) and os.path.samefile(path, options.file):
+            raise ValueError(f"{name} names the input file, which would be lost")
     if options.plot:
-        if os.path.exists(options.plot) and os.path.samefile(options.plot, options.file):
-            raise ValueError("--plot names the input file, which would be lost")
         from jaxdpr.cli import _figures as figures
 
         notes += figures.save(options, result)
+    if options.out:
+        from jaxdpr.cli import _files as files
+
+        files.save(options.out, as_columns(), [*result.assumed, *notes])
     if options.json:
+        shown = as_json({"assumed": result.assumed, "notes": notes})
         print(json.dumps(shown, default=np.ndarray.tolist, allow_nan=False))
     else:
-        print(shown, end="\n\n")
+        print(as_text(), end="\n\n")
         for sentence in result.assumed:
             print(textwrap.fill(sentence, WIDTH, subsequent_indent="  "))
     sys.stdout.flush()
@@ -50,6 +60,11 @@ def listed(values: Any) -> list[float | None]:
     values = np.asarray(values, float)
     finite = np.isfinite(values)
     return (values if finite.all() else np.where(finite, values, np.array(None))).tolist()
+
+
+def curve_as_json(curve: Curve) -> dict[str, Any]:
+    columns = {k: listed(getattr(curve, k)) for k in ("levels", "fit", "low", "high", "mean")}
+    return columns | {"rows": curve.count.tolist()}
 
 
 def shown_rows(count: int) -> np.ndarray:

@@ -8,15 +8,21 @@ import numpy as np
 
 from jaxdpr import stepsizes
 from jaxdpr.cli._options import RULES
-from jaxdpr.cli._output import listed, report, shared_options, shown_rows, table
+from jaxdpr.cli._output import Column, listed, report, shared_options, shown_rows, table
 from jaxdpr.data._smooth import Smoothing, smooth
 from jaxdpr.data._wording import rounded
 
 
 def main(options: argparse.Namespace) -> None:
     given = shared_options(options, "y", "initial", "keep_order")
-    result = smooth(options.file, rule=_rule(options.rule, dict(options.set)), **given)
-    report(options, result, _as_json(result) if options.json else _as_text(result))
+    result = smooth(options.file, rule=_rule(options.rule, options.set), **given)
+    report(
+        options,
+        result,
+        lambda: _as_text(result),
+        lambda common: _as_json(result) | common,
+        lambda: _as_columns(result),
+    )
 
 
 def _rule(name: str, settings: dict[Any, float]) -> stepsizes.Rule:
@@ -30,8 +36,14 @@ def _rule(name: str, settings: dict[Any, float]) -> stepsizes.Rule:
     return stepsizes.BAKF(inner=kind(**settings)) if name == "bakf-tracking" else kind(**settings)
 
 
-def _as_json(result: Smoothing) -> Any:
-    return {"estimate": listed(result.estimate), "stepsize": listed(result.stepsize)}
+def _as_json(result: Smoothing) -> dict[str, Any]:
+    numbers = {key: listed(getattr(result, key)) for key in ("estimate", "stepsize", "observed")}
+    return numbers | {"rows": result.rows}
+
+
+def _as_columns(result: Smoothing) -> list[Column]:
+    numbers = [(key, getattr(result, key)) for key in ("estimate", "stepsize")]
+    return [("row", result.rows), (result.names["y"], result.observed), *numbers]
 
 
 def _as_text(result: Smoothing) -> str:

@@ -5,19 +5,37 @@ from typing import Any
 
 import numpy as np
 
-from jaxdpr.cli._output import listed, report, shared_options, table
+from jaxdpr.cli._output import Column, listed, report, shared_options, table
 from jaxdpr.data._target import Targeting, target
 from jaxdpr.data._wording import plain, rounded
 
 
 def main(options: argparse.Namespace) -> None:
-    names = "x", "y", "target", "slope_bounds", "least", "most", "confidence", "correlated"
-    result = target(options.file, **shared_options(options, *names))
-    report(options, result, _as_json(result) if options.json else _as_text(result, options.target))
+    names = "x y target trials slope_bounds least most confidence correlated keep_wild"
+    result = target(options.file, **shared_options(options, *names.split()))
+    report(
+        options,
+        result,
+        lambda: _as_text(result, options.target),
+        lambda common: _as_json(result) | common,
+        lambda: _as_columns(result),
+    )
 
 
-def _as_json(result: Targeting) -> Any:
-    return {"next_level": result.next_level, "interval": listed(result.interval)}
+def _as_json(result: Targeting) -> dict[str, Any]:
+    return {
+        "next_level": result.next_level,
+        "estimate": result.root,
+        "interval": listed(result.interval),
+        "slope": result.slope,
+        "beyond_data": result.beyond_data,
+    }
+
+
+def _as_columns(result: Targeting) -> list[Column]:
+    headings = "measure next at", "estimate", "low", "high", "beyond the data"
+    row = result.next_level, result.root, *result.interval, result.beyond_data
+    return [(heading, [value]) for heading, value in zip(headings, row, strict=True)]
 
 
 def _as_text(result: Targeting, goal: float) -> str:
@@ -27,4 +45,5 @@ def _as_text(result: Targeting, goal: float) -> str:
     share = f"{100 * result.confidence:g}%"
     labels = ["measure next at", "best estimate", f"{share} interval from", f"{share} interval to"]
     rows = table([(result.names["x"], levels)], ("", labels))
-    return f"For {result.names['y']} to be {plain(goal)}:\n{rows}"
+    beyond = " (beyond the data)" * result.beyond_data
+    return f"For {result.names['y']} to be {plain(goal)}{beyond}:\n{rows}"

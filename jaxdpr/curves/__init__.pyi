@@ -8,6 +8,7 @@ from ._bayes.monotone import (
     monotone_estimate as monotone_estimate,
     monotone_interval as monotone_interval,
 )
+from ._bayes.sigmoids import DoseResponse as DoseResponse
 from ._belief import Belief as Belief
 from ._decisions.objectives import (
     Among as Among,
@@ -15,8 +16,10 @@ from ._decisions.objectives import (
     Entropy as Entropy,
     FleetCost as FleetCost,
     Price as Price,
+    Revenue as Revenue,
     Target as Target,
 )
+from ._decisions.spending import Spending as Spending
 from ._dprr.candidates import Candidates as Candidates
 from ._dprr.methods import DP as DP, DPR as DPR, DPRR as DPRR
 from ._dprr.pool import Pool as Pool

@@ -26,10 +26,12 @@ def plan(
     n: Array,
     size: int,
     note: Callable[[Knowledge, Array], Any] = lambda knowledge, place: None,
+    started: Int[Array, " pending"] | None = None,
 ) -> tuple[Int[Array, " size"], Any]:
     """The places of measurement n and of those after it, with `note(knowledge, place)` for each.
 
-    Each is chosen as if the earlier ones had been made, and had given just what was expected.
+    Each is chosen as if the earlier ones had been made, and had given just what was expected. The
+    same goes for those that were `started` before, whose places are padded with −1.
     """
     now = method.knowledge(state)
     known = now.known
@@ -39,12 +41,21 @@ def plan(
         knowledge = Knowledge(known, belief, now.estimate, lambda: posterior)
         own_key = lax.select(index == 0, key, jax.random.fold_in(key, index))
         place = jnp.asarray(method.policy.choose(own_key, knowledge, n + index), jnp.int32)
+        return awaiting(carry, place), (place, note(knowledge, place))
+
+    def awaiting(carry: tuple[Belief, Posterior], place: Array) -> tuple[Belief, Posterior]:
+        belief, posterior = carry
         here = (jnp.arange(known.places, dtype=jnp.int32) == place).reshape(known.shape)
         belief = dataclasses.replace(belief, count=belief.count + here.astype(jnp.int32))
         sigma = jnp.broadcast_to(known.sigma, known.shape).ravel()[place]
-        return (belief, posterior.awaiting(place, sigma)), (place, note(knowledge, place))
+        return belief, posterior.awaiting(place, sigma)
 
-    return lax.scan(choose, (now.belief, now.posterior), jnp.arange(size, dtype=jnp.int32))[1]
+    carry = now.belief, now.posterior
+    if started is not None:
+        count = jnp.sum(started >= 0, dtype=jnp.int32)
+        carry = lax.fori_loop(jnp.int32(0), count, lambda i, c: awaiting(c, started[i]), carry)
+        n += count
+    return lax.scan(choose, carry, jnp.arange(size, dtype=jnp.int32))[1]
 
 
 class Planned(NamedTuple):

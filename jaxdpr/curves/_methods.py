@@ -164,9 +164,11 @@ class CurveMethod(Method):
         fit = belief.fit(increasing)  # data that are far from monotone would cross the bounds
         return jnp.fmin(low, fit), jnp.fmax(high, fit)
 
-    def total_error(self, state: CurveState, levels: Int[Array, "*region"]) -> Float[Array, ""]:
-        """The standard error of the sum of the estimates at one level of each region."""
-        errors = self._errors(state, levels)
+    def total_error(
+        self, state: CurveState, levels: Int[Array, "*region"], factors: Any = 1.0
+    ) -> Float[Array, ""]:
+        """The standard error of the sum of the estimates at one level a region, times `factors`."""
+        errors = factors * self._errors(state, levels)
         return jnp.sqrt(sum_of_squares(errors) + (OPTIMISM * sum_all(errors)) ** 2)
 
     def _errors(self, state: CurveState, levels: Int[Array, "*region"]) -> Float[Array, "*region"]:

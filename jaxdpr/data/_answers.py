@@ -1,7 +1,9 @@
 """The types that the commands return, and the sentences that more than one of them prints."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -9,14 +11,20 @@ from jaxtyping import Float, Int
 from jaxdpr.data._learning.deciding import Fitted
 from jaxdpr.data._learning.doubts import noise_is_shown
 from jaxdpr.data._learning.places import Places
-from jaxdpr.data._learning.tally import Tally
-from jaxdpr.data._wording import rounded, some
+from jaxdpr.data._wording import option, rounded, some
 
 UNEVEN = 1.5  # noise whose σ varies by this factor is described by its range
-TOO_LITTLE = (
-    "too little data to estimate the noise: give --sigma, the standard deviation of one "
-    "measurement, or add at least two repeats that differ"
-)
+
+
+class TooLittleData(ValueError):
+    """More measurements would mend this."""
+
+
+def too_little() -> str:
+    return (
+        f"too little data to estimate the noise: give {option('sigma')}, the standard deviation of "
+        "one measurement, or add at least two repeats that differ"
+    )
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,14 @@ class Answer:
     names: Mapping[str, str]
     assumed: tuple[str, ...]
     notes: tuple[str, ...]
+
+
+class Estimate(NamedTuple):
+    """An `estimate`, and an interval from `low` to `high`. An end that is unknown is infinite."""
+
+    estimate: Any
+    low: Any
+    high: Any
 
 
 @dataclass(frozen=True)
@@ -58,6 +74,22 @@ class Curve:
         widths, span = self.high - self.low, np.ptp(self.fit)
         narrowest = max(widths.min(initial=np.inf, where=widths > 0), span / 1000)
         return min((x for x in (span, narrowest) if 0 < x < np.inf), default=abs(self.fit[0]))
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        return {name: values for name, values in vars(self).items() if name != "sigma"}
+
+    def only(self, chosen: Any) -> Self:
+        return dataclasses.replace(self, **{k: v[chosen] for k, v in self._columns().items()})
+
+    def including(self, level: float) -> Self:
+        """The curve with one more level, which is read off those on either side of it."""
+        if level in self.levels:
+            return self
+        new = {name: np.interp(level, self.levels, own) for name, own in self._columns().items()}
+        new |= {"levels": level, "count": 0, "mean": np.nan}
+        index = np.searchsorted(self.levels, level)
+        columns: Any = {k: np.insert(own, index, new[k]) for k, own in self._columns().items()}
+        return dataclasses.replace(self, **columns)
 
 
 def by_group(values: Sequence[str], groups: Sequence[str] | np.ndarray) -> str:
@@ -100,7 +132,9 @@ def describe_noise(curves: Mapping[str, Curve], fitted: Fitted, given: np.ndarra
             size = f"{rounded(least)} to {rounded(most)}"
             source += _growth(noise.power[first, 0], noise.closing[first, 0])
         whose = f" for {some(names)}" if not chosen.all() and " for " not in size else ""
-        sentences.append(f"Noise (--sigma): a standard deviation of {size}{whose}, {source}.")
+        sentences.append(
+            f"Noise ({option('sigma')}): a standard deviation of {size}{whose}, {source}."
+        )
     return sentences
 
 
@@ -108,23 +142,3 @@ def _growth(power: float, closing: float) -> str:
     if closing > 0.5:
         return "; it is least near 0 and 1, as for a probability"
     return "; it grows with y" if power > 0.5 else ""
-
-
-def copied(tally: Tally) -> list[str]:
-    if tally.copies == 1:
-        return []
-    return [
-        f"The rows are there {tally.copies} times over, and were counted once. If the measurements "
-        "truly have next to no noise, say so with --sigma."
-    ]
-
-
-def against_direction(names: Mapping[str, str], groups: np.ndarray, decreasing: bool) -> str:
-    where = f" in {some(groups)}" if "group" in names else ""
-    seen, stated, fix = (
-        ("rises", "decreasing", "drop") if decreasing else ("falls", "increasing", "add")
-    )
-    return (
-        f"data run against the stated direction ({stated}){where}: {names['y']} {seen} as "
-        f"{names['x']} grows; {fix} --decreasing if that is right"
-    )

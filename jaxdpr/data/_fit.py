@@ -1,28 +1,29 @@
 """`fit`: fit a monotone curve to a table, with confidence intervals."""
 
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from jaxdpr._numbers import checks
 from jaxdpr.curves import Isotonic
-from jaxdpr.data._answers import (
-    TOO_LITTLE,
-    Answer,
-    Curve,
-    against_direction,
-    as_curves,
-    copied,
-    describe_noise,
+from jaxdpr.data._answers import Answer, Curve, Estimate, as_curves, describe_noise, too_little
+from jaxdpr.data._bands import Band, fit_bands
+from jaxdpr.data._learning.believing import (
+    as_belief,
+    as_known,
+    given_sigmas,
+    outcome_of,
+    unless_estimated,
 )
-from jaxdpr.data._learning.believing import as_belief, as_known, given_sigmas, unless_estimated
 from jaxdpr.data._learning.deciding import Fitted, fit_curves
-from jaxdpr.data._learning.doubts import CLEAR_TREND, is_bent, noise_is_shown, trend
+from jaxdpr.data._learning.doubts import doubt_direction, is_bent, noise_is_shown
 from jaxdpr.data._learning.places import Places, as_measured
-from jaxdpr.data._learning.tally import lookalikes, tally_rows
+from jaxdpr.data._learning.rows import measurements
 from jaxdpr.data._reading.tables import DataTable, read_table
-from jaxdpr.data._wording import some
+from jaxdpr.data._wording import option, some
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,27 @@ class Fit(Answer):
 
     curves: dict[str, Curve]
     confidence: float
+    _fit_bands: Callable[[], Any] = field(repr=False, compare=False)
+
+    def at(self, x: Any) -> dict[str, Estimate]:
+        """By group, the curve's value at any x, or at each of several, with its interval.
+
+        Outside the measured levels, the estimate is that at the nearer end.
+        """
+        checks.finite(option("at"), x, ndim=None)
+        return {name: band.at(np.asarray(x, float)) for name, band in self._bands.items()}
+
+    def reach(self, y: Any) -> dict[str, Estimate]:
+        """By group, the x at which the curve reaches y, such as an ED50, with its interval.
+
+        The estimate is NaN if that x lies outside the measured levels.
+        """
+        checks.finite(option("reach"), y, ndim=None)
+        return {name: band.reach(np.asarray(y, float)) for name, band in self._bands.items()}
+
+    @functools.cached_property
+    def _bands(self) -> dict[str, Band]:
+        return self._fit_bands()[0]
 
 
 def fit(
@@ -39,10 +61,12 @@ def fit(
     x: Any,
     y: Any,
     weight: Any = None,
+    trials: Any = None,
     group: Any = None,
     decreasing: bool = False,
     sigma: Any = None,
     confidence: float = 0.95,
+    keep_wild: bool = False,
     **reading: str | None,
 ) -> Fit:
     """The isotonic regression of column y on column x, in each group.
@@ -50,30 +74,36 @@ def fit(
     Args:
         data: A path, a DataFrame or a dict of columns.
         x, y, weight, group: The names of columns. A row of weight w has variance σ²/w.
+        trials: The column that says out of how many y counts successes. The curve is their chance.
         decreasing: Whether y falls as x grows.
         sigma: The noise σ, for all groups or as a mapping; estimated by default.
         confidence: The least chance that the interval at a level holds the true curve.
+        keep_wild: Whether to use a y that seems to be mistyped.
         reading: `decimal`, `encoding` and `sheet`, as for `read_table`.
     """
     checks.boolean("decreasing", decreasing)
-    table = read_table(data, x=x, y=y, weight=weight, group=group, **reading)
-    return fit_table(table, decreasing, unless_estimated(sigma), confidence)
+    checks.boolean("keep_wild", keep_wild)
+    table = read_table(data, x=x, y=y, weight=weight, trials=trials, group=group, **reading)
+    return fit_table(table, decreasing, unless_estimated(sigma), confidence, keep_wild)
 
 
-def fit_table(table: DataTable, decreasing: bool, sigma: Any, confidence: float) -> Fit:
-    checks.within("--confidence", confidence, 0, 1, "()")
-    tally = tally_rows(table.without_gaps(at_least_one=True), once=sigma is None)
+def fit_table(
+    table: DataTable, decreasing: bool, sigma: Any, confidence: float, keep_wild: bool
+) -> Fit:
+    checks.within(option("confidence"), confidence, 0, 1, "()")
+    outcome = outcome_of(table.names, sigma)
+    tally, *_, notes = measurements(table, not decreasing, keep_wild, once=sigma is None)
     places, sigmas = as_measured(tally), given_sigmas(sigma, tally.groups)
     if not (has_weight := places.rows.any(1)).all():
         where = f" of {tally.groups[has_weight.argmin()]!r}" if "group" in table.names else ""
-        raise ValueError(f"every weight{where} is zero")
-    known = as_known(places, True, not decreasing, sigmas, steps=0)
+        raise ValueError(f"every {'number of trials' if outcome else 'weight'}{where} is zero")
+    known = as_known(places, True, not decreasing, sigmas, steps=0, outcome=outcome)
     fitted = fit_curves(Isotonic(), known, as_belief(places, True), confidence)
     curves = {name: _along_x(own) for name, own in as_curves(tally.groups, places, fitted).items()}
-    notes = [*table.notes, *lookalikes(table.columns), *copied(tally)]
-    notes += _doubts(table, np.array(tally.groups), places, fitted, decreasing)
+    notes += _doubts(table, tally.groups, places, fitted, decreasing)
     assumed = describe_noise(curves, fitted, sigmas)
-    return Fit(table.names, tuple(assumed), tuple(notes), curves, confidence)
+    bands = functools.partial(fit_bands, tally, not decreasing, sigmas, outcome, confidence)
+    return Fit(table.names, tuple(assumed), notes, curves, confidence, bands)
 
 
 def _along_x(curve: Curve) -> Curve:
@@ -85,16 +115,16 @@ def _along_x(curve: Curve) -> Curve:
 
 
 def _doubts(
-    table: DataTable, groups: np.ndarray, places: Places, fitted: Fitted, decreasing: bool
-) -> list[str]:
-    doubts, against = [], trend(places, fitted) * (1 if decreasing else -1) > CLEAR_TREND
-    if against.any():
-        doubts.append(f"The {against_direction(table.names, groups[against], decreasing)}.")
-    if (bent := ~against & is_bent(places, fitted)).any():
-        where = f" in {some(groups[bent])}" if "group" in table.names else ""
+    table: DataTable, groups: tuple[str, ...], places: Places, fitted: Fitted, decreasing: bool
+) -> tuple[str, ...]:
+    doubts, bent = [], is_bent(places, fitted)
+    if doubt := doubt_direction(table.names, groups, places, fitted, decreasing):
+        doubts, bent = [f"The {doubt.text}."], bent & ~doubt.groups
+    if bent.any():
+        where = f" in {some(np.array(groups)[bent])}" if "group" in table.names else ""
         doubts.append(
             f"The data{where} are not monotone: they stray from the fit by more than their noise."
         )
     if not noise_is_shown(fitted).all():
-        doubts.append(f"There are no intervals, with {TOO_LITTLE}.")
-    return doubts
+        doubts.append(f"There are no intervals, with {too_little()}.")
+    return tuple(doubts)

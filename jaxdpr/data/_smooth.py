@@ -11,6 +11,7 @@ from jaxdpr import stepsizes
 from jaxdpr.data._answers import Answer
 from jaxdpr.data._reading.dates import oldest_first
 from jaxdpr.data._reading.tables import DataTable, read_table
+from jaxdpr.data._wording import option
 
 
 @dataclass(frozen=True)
@@ -58,5 +59,5 @@ def _order(table: DataTable, keep: bool) -> tuple[np.ndarray, tuple[str, ...]]:
     order = oldest_first(table.dates) if table.dates and not keep else rows
     if order is None:
         return rows, ("The dates do not settle the order, so the rows were taken as they stand.",)
-    note = "The rows were put in order of date; --keep-order takes them as they stand."
+    note = f"The rows were put in order of date; {option('keep_order', True)} keeps their own."
     return order, (note,) * bool((order != rows).any())

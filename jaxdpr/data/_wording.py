@@ -1,11 +1,21 @@
 """Format numbers and lists for messages and printed tables."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 MOST_LISTED = 5
+
+in_a_command: ContextVar[bool] = ContextVar("in_a_command", default=False)
+
+
+def option(name: str, value: Any = None) -> str:
+    """An option as its user writes it: `--y-range` in a command, and `y_range` in Python."""
+    if not in_a_command.get():
+        return name if value is None else f"{name}={value!r}"
+    return f"--{name.replace('_', '-')}" + ("" if value is None or value is True else f" {value}")
 
 
 def plain(level: float) -> int | float:

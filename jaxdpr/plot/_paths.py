@@ -28,6 +28,7 @@ def curve(
     interval: tuple[ArrayLike, ArrayLike] | None = None,
     truth: ArrayLike | None = None,
     label: str = "estimate",
+    band: str | None = None,
 ) -> Axes:
     """Plot an estimated curve from plain arrays, in one colour so that curves can share axes.
 
@@ -40,6 +41,7 @@ def curve(
         interval: The ends (low, high) of a band.
         truth: The curve that is being estimated.
         label: The name of the estimate in the legend.
+        band: That of the interval, if it is to have one.
     """
     checks.finite("levels", levels, ndim=1)
     order = np.argsort(levels)
@@ -55,7 +57,9 @@ def curve(
     color = ax.plot(x, estimate, linewidth=2, label=plain(label), zorder=3)[0].get_color()
     if interval is not None:
         low, high = (by_level("interval", end) for end in interval)
-        ax.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0)
+        ax.fill_between(
+            x, low, high, color=color, alpha=0.2, linewidth=0, label=band and plain(band)
+        )
     if means is not None:
         bars = None if errors is None else by_level("errors", errors)
         style = {"markerfacecolor": "white", "markersize": 5, "elinewidth": 1, "zorder": 2.5}

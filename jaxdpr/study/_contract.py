@@ -220,7 +220,7 @@ def _check_batching(cell: Cell, alone: Replay) -> None:
     (program,) = programs_in_enough_precision([[(cell, [0])]], len(alone.step), ())
     rows = jax.tree.map(lambda x: np.broadcast_to(x, (COMPANY, *x.shape)), program.numbers[0])
     paths = np.arange(COMPANY, dtype=np.uint32)[::-1]
-    with jax.enable_x64(program.computation.precision.x64):
+    with jax.enable_x64(program.computation.x64):
         batch = jax.device_get(_swept(program.computation, rows, seed_words(0), paths, alone.step))
     for name, expected in alone.variables.items():
         found, expected = np.asarray(batch[name], float)[-1], expected.astype(float)

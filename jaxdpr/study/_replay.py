@@ -132,7 +132,7 @@ def replay(
     )
     arguments = work, numbers, seed_words(seed)
 
-    with jax.enable_x64(work.precision.x64):
+    with jax.enable_x64(work.x64):
         count, one = steps if kept is None else len(kept), np.ones(1, np.int32)
         rows = np.full(1 if work.prints else LEAST_LIGHT_ROWS, path, np.uint32)
         size = count * count_bytes(_history.eval_shape(*arguments, rows, one, one))

@@ -16,8 +16,8 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree, UInt32
 
 from jaxdpr._protocol import Method, Problem, Snapshot
 from jaxdpr._xla.kernels import fuse_loop, write
-from jaxdpr._xla.lapack import map_rows
 from jaxdpr._xla.random_bits import GENERATOR, with_any_sampler
+from jaxdpr._xla.tracing.lapack import map_rows
 
 NOISE_BLOCK = 64  # steps drawn at once; fixed, so that noise does not depend on a study's length
 N = jax.ShapeDtypeStruct((), jnp.int32)  # stands for the step number when a function is traced
@@ -93,6 +93,10 @@ def widened(n: Int[Array, ""], long_clock: bool) -> Int[Array, ""]:
 
 def measure(cell: Cell, path: Path, n: Int[Array, ""], metrics: Metrics) -> dict[str, Array]:
     """Everything that is recorded after n measurements. A metric of None is left out."""
+    return with_any_sampler(lambda path: _measure(cell, path, n, metrics), path)
+
+
+def _measure(cell: Cell, path: Path, n: Int[Array, ""], metrics: Metrics) -> dict[str, Array]:
     problem, method = cell
     estimate = method.estimate(path.state)
     scores, diagnostics = problem.metrics(path.world, estimate), method.diagnostics(path.state)

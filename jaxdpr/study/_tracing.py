@@ -34,7 +34,8 @@ CAUSES = {
 }
 HIDDEN_STATE = (
     "has hidden randomness or state (np.random, random, a clock, a counter). It runs once, when "
-    "compiled, so every path and step would get one value: draw from `key`"
+    "compiled, so every path and step would get one value: draw from `key`, or keep what all "
+    "paths share in an array field"
 )
 
 
@@ -88,11 +89,12 @@ def refuse_impure(place: str, stage: str, traced: Traced, by_path: list[bool]) -
             "jax.numpy, or record the simulator's runs and give them to `from_samples`"
         )
     varies, has_fixed_draw = follow(traced.jaxpr, by_path)
-    is_fixed_noise = stage == "noise" and not any(varies) and holds_a_sample(traced, NOISE_BLOCK)
+    is_fixed_noise = stage == "noise" and not all(varies) and holds_a_sample(traced, NOISE_BLOCK)
     if is_fixed_noise or (has_fixed_draw and stage != "init"):  # paths may well share a world
         raise ContractError(
             f"{place} has hidden randomness: it draws from a key or a seed of its own, which is "
-            "the same for every path. Draw from the `key` that ask, tell and noise are given"
+            "the same for every path. Draw from the `key` that ask, tell and noise are given, "
+            "or keep what all paths share in an array field"
         )
 
 

@@ -24,7 +24,7 @@ LEARNING_RATE = 0.2
 # Far from the optimum gradients can be many orders larger, so Adam must forget them quickly.
 ADAM_DECAYS = (0.7, 0.9)
 FACTORS = [10 ** (sign * power / 2) for power in range(1, 17) for sign in (-1, 1)]  # nearest first
-CLEAR_GAIN = 0.05  # the share of the objective that a farther start must save
+NEARLY = 0.05  # the nearest start is taken that gains all but this share of what the best does
 
 
 class Tuned(NamedTuple):
@@ -107,7 +107,7 @@ def tune(
     variable = objective if isinstance(objective, str) else "objective"
     metrics = parse_metrics(None if isinstance(objective, str) else {variable: objective})[0]
     (program,) = programs_in_enough_precision([[(space.cell, [0])]], space.steps, metrics)
-    with jax.enable_x64(program.computation.precision.x64):
+    with jax.enable_x64(program.computation.x64):
         evaluate = _compile(program, space, variable, score, seed, paths)
         first, before = space.values(space.start), evaluate(space, space.start, 0)[0]
         _check_start(space, evaluate, score)
@@ -160,12 +160,17 @@ def _best_scale(space: SearchSpace, evaluate: Evaluate) -> SearchSpace:
     Far from the optimum an objective is often flat, or slopes the wrong way.
     """
     for key in space.leaves:
-        best, least = space.start, evaluate(space, space.start, 1)[0]
-        least -= CLEAR_GAIN * abs(least)
-        for point in (x for factor in FACTORS if (x := space.rescaled(key, factor)) is not None):
-            value, gradient = evaluate(space, point, 1)
-            if value < least and np.isfinite([value, *gradient]).all() and gradient.any():
-                best, least = point, value - CLEAR_GAIN * abs(value)
+        points = (space.rescaled(key, factor) for factor in FACTORS)
+        tried = [(x, *evaluate(space, x, 1)) for x in (space.start, *points) if x is not None]
+        usable = [
+            (x, value)
+            for x, value, slope in tried[1:]
+            if np.isfinite([value, *slope]).all() and slope.any()
+        ]
+        first = tried[0][1]
+        least = min([first, *(value for _, value in usable)])
+        enough = least + NEARLY * (first - least)
+        best = next((x for x, value in usable if value <= enough < first), space.start)
         if best is not space.start:
             space = SearchSpace(space.build(space.values(best)), list(space.leaves), space.steps)
     return space

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from jaxdpr.cli._options import RULES
@@ -27,7 +29,7 @@ TARGET = f"target {OVEN} --target 12 --slope-bounds -0.5 -0.1"
 def test_fit(jaxdpr):
     groups = jaxdpr(f"{FIT} --json").json
     assert list(groups) == ["Harbour", "Mühlbach", "North Gate"]
-    assert all(list(own) == ["levels", "fit", "low", "high"] for own in groups.values())
+    assert all(list(own)[:4] == ["levels", "fit", "low", "high"] for own in groups.values())
     row = re.search(r"Mühlbach +5 +3 +651 +(.*)", jaxdpr(FIT).out)[1]
     assert row.split() == [f"{groups['Mühlbach'][key][4]:.0f}" for key in ("fit", "low", "high")]
     alone = jaxdpr("fit t.csv --x x --y y --json", "x,y\n1,4\n1,5\n1,6\n2,1\n")
@@ -37,7 +39,8 @@ def test_fit(jaxdpr):
 
 def test_suggest(jaxdpr):
     advice, text = jaxdpr(f"{SUGGEST} --json").json, jaxdpr(SUGGEST).out
-    assert list(advice) == ["measure_next", "allocation", "expected_cost"]
+    assert f"standard error of {advice['standard_error']:.0f}." in text
+    assert f"{advice['curves']['Harbour']['low'][4]:,.0f}" in text
     assert advice["allocation"] == {"Harbour": 5, "Mühlbach": 3, "North Gate": 4}
     first = advice["measure_next"][0]
     assert list(first) == ["group", "level", "value"]
@@ -48,7 +51,7 @@ def test_suggest(jaxdpr):
 
 def test_suggest_takes_levels_and_limits_by_group(jaxdpr):
     options = "--levels Harbour=9..10 --least 2 harbour=9 --most 3 Harbour=10 --budget 15 --batch 6"
-    advice = jaxdpr(f"{SUGGEST} {options} --json").json
+    advice = jaxdpr(f"suggest {DEPOTS} {options} --json").json
     offered = {"Harbour": (9, 10), "Mühlbach": (2, 3), "North Gate": (2, 3)}
     assert len(advice["measure_next"]) == 6
     assert all(own["level"] in offered[own["group"]] for own in advice["measure_next"])
@@ -60,7 +63,7 @@ def test_suggest_without_a_goal_learns_the_curve(jaxdpr):
     outcome = jaxdpr("suggest t.csv --x x --y y --json", table)
     assert outcome.json["measure_next"][0]["level"] == 9
     assert (outcome.json["allocation"], outcome.json["expected_cost"]) == ({}, None)
-    assert "without --budget, --price or --target" in outcome.err
+    assert "without --budget, --price, --revenue or --target" in outcome.err
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -82,7 +85,7 @@ def test_a_rule_takes_settings(jaxdpr):
 def test_target(jaxdpr):
     result, oven = jaxdpr(f"{TARGET} --json").json, pd.read_csv("examples/oven.csv")
     slope, intercept = np.polyfit(oven.temperature, oven.moisture, 1)
-    assert list(result) == ["next_level", "interval"]
+    assert (result["estimate"], result["beyond_data"]) == (result["next_level"], False)
     assert result["next_level"] == pytest.approx((12 - intercept) / slope)
     assert result["interval"][0] < result["next_level"] < result["interval"][1]
 
@@ -92,8 +95,9 @@ def test_what_is_unknown_is_null(jaxdpr):
     assert jaxdpr("fit t.csv --x x --y y --json", table).json["high"] == [None, None]
     assert jaxdpr("smooth t.csv --y y --json").json["estimate"][:2] == [None, 3]
     outcome = jaxdpr("target t.csv --x x --y y --target 4 --slope-bounds 1 3 --json")
-    assert outcome.json == {"next_level": 2.5, "interval": [None, None]}
+    assert (outcome.json["next_level"], outcome.json["interval"]) == (2.5, [None, None])
     assert "Skipped 1 row" in outcome.err
+    assert "Skipped 1 row" in outcome.json["notes"][0]
 
 
 def test_a_table_shows_the_digits_that_differ(jaxdpr):
@@ -130,6 +134,49 @@ def test_names_stay_text(jaxdpr):
     assert "font lacks some letters" in outcome.err
 
 
+@pytest.mark.parametrize("line", [FIT, SUGGEST, SMOOTH, TARGET], ids=lambda line: line.split()[0])
+def test_a_file_holds_the_numbers_of_the_json(jaxdpr, line):
+    found = jaxdpr(f"{line} --json --out a.csv").json
+    assert jaxdpr(f"{line} --out a.xlsx").status == 0
+    table = pd.read_csv("a.csv")
+    pd.testing.assert_frame_equal(table, pd.read_excel("a.xlsx"))
+    if line == FIT:
+        np.testing.assert_allclose(table["low"], [x for own in found.values() for x in own["low"]])
+    elif line == SUGGEST:
+        deployed = table[table["what"] == "deploy"]
+        assert (
+            dict(zip(deployed["depot"], deployed["vehicles"], strict=True)) == found["allocation"]
+        )
+    else:
+        np.testing.assert_allclose(table["estimate"], found["estimate"])
+
+
+def test_names_in_a_file_stay_text(jaxdpr):
+    names = ["=1+1", "@SUM(A1)", "-2+3", "+A", "-5"]
+    table = "=g,x,y\n" + "".join(f"{name},1,2\n" for name in names)
+    for file in ("a.csv", "a.xlsx"):
+        assert jaxdpr(f"fit t.csv --x x --y y --group =g --out {file}", table).status == 0
+    cells = [row[0] for row in openpyxl.load_workbook("a.xlsx").active.rows]
+    assert {(x.value, x.data_type) for x in cells} == {(name, "s") for name in ["=g", *names]}
+    assert set(pd.read_csv("a.csv")["'=g"]) == {"-5", *(f"'{name}" for name in names[:-1])}
+    assert set(jaxdpr("fit a.csv --x x --y fit --group =g --json").json) == set(names)
+
+
+def test_doses_get_readings_a_logarithmic_axis_and_a_named_band(jaxdpr, monkeypatch):
+    rows = zip([0, 1, 3, 10, 30, 100], [0, 2, 11, 25, 37, 40], strict=True)
+    table, drawn = "dose,dead,n\n" + "".join(f"{x},{y},40\n" for x, y in rows), []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.extend(figure.axes))
+    line = "fit t.csv --x dose --y dead --trials n --at 5 --at 500 --reach 0.5"
+    found = jaxdpr(f"{line} --json --plot p.png", table).json
+    (ed50,), (near, far) = found["reach"], found["at"]
+    assert ed50["low"] < 6.3 < ed50["high"] < 15
+    assert (near["x"], far["high"], ed50["y"]) == (5, 1, 0.5)
+    assert "dose 500 lies beyond the data" in found["notes"][0]
+    assert re.search(rf"0\.5 +{ed50['x']:.2f} +{ed50['low']:.2f}", jaxdpr(line).out)
+    assert drawn[0].get_xscale() == "symlog"
+    assert "95% interval" in drawn[0].get_legend_handles_labels()[1]
+
+
 REFUSED = [
     ("fit missing.csv --x a --y b", "missing.csv: No such file"),
     ("fit examples --x a --y b", "examples: Is a directory"),
@@ -137,11 +184,16 @@ REFUSED = [
     ("fit t.csv --x x --y x", "must name different columns"),
     ("fit t.csv --x x --y z", "no row has a value for 'z'"),
     ("fit t.csv --x x", "required: --y"),
-    ("fit t.csv --x x --y y --encoding nonsense", "--encoding nonsense does not serve"),
+    ("fit t.csv --x x --y y --encoding nonsense", "as text in nonsense; give --encoding"),
     (f"{FIT} --confidence 95", "--confidence must be in (0, 1), got 95"),
     (f"{FIT} --plot missing/p.png", "there is no folder"),
     (f"{SUGGEST} --budget 1,200", "'1,200' is not a number"),
-    (f"{SUGGEST} --budget 12.5", "no allocation meets"),
+    (f"suggest {DEPOTS} --budget 2", "no allocation meets --budget 2"),
+    (f"{SUGGEST} --budget 13", "--budget is given twice"),
+    (f"{SUGGEST} --sigma 1 --sigma 2", "--sigma is given twice"),
+    (f"{SUGGEST} --most Harbour=4 harbour=5", "--most is given twice for 'harbour'"),
+    (f"{FIT} --out examples/depots.csv", "--out names the input file"),
+    (f"{FIT} --out fit.txt", "must end in one of .csv, .xlsx"),
     (f"{SUGGEST} --batch 0", "--batch must be at least 1"),
     (f"{SUGGEST} --levels 1..1e9", "under 10,000 steps"),
     (f"{SMOOTH} --rule kalman", "--set sigma=N"),

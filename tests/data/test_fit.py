@@ -116,16 +116,16 @@ def test_a_y_that_never_varies_shows_no_noise_and_a_given_noise_holds():
 def test_too_little_data_says_what_to_supply():
     result = fitted([1, 2, 3], [1, 4, 5])
     assert np.isinf(result.curves["all"].high).all()
-    assert "give --sigma" in result.notes[0]
+    assert "give sigma" in result.notes[0]
 
 
 def test_data_against_the_direction_or_with_a_bend_are_pointed_out():
     x, noise = np.repeat(np.arange(8), 3), np.random.default_rng(0).normal(size=24)
     assert not fitted(x, x + noise).notes
     assert not fitted(x, noise).notes
-    assert "add --decreasing" in fitted(x, noise - x).notes[0]
-    assert "drop --decreasing" in fitted(x, noise + x, decreasing=True).notes[0]
-    assert "not monotone" in fitted(x, noise - (x - 4.0) ** 2).notes[0]
+    assert "add decreasing=True" in fitted(x, noise - x).notes[0]
+    assert "drop decreasing=True" in fitted(x, noise + x, decreasing=True).notes[0]
+    assert "rises and then falls" in fitted(x, noise - (x - 4.0) ** 2).notes[0]
 
 
 def test_a_name_in_another_letter_case_is_the_same_group():
@@ -137,7 +137,7 @@ def test_a_name_in_another_letter_case_is_the_same_group():
 
 
 def test_limits():
-    with pytest.raises(ValueError, match="10,001 names; the limit is 10,000"):
+    with pytest.raises(ValueError, match="10,001 names of groups; the limit is 10,000"):
         many([1], np.zeros((10_001, 1)))
     frame = {"x": range(8000), "y": 0, "g": np.minimum(range(8000), 4000)}
     with pytest.raises(ValueError, match="4,001 groups × 4,000 levels is past the limit"):

@@ -90,6 +90,6 @@ def test_limits_and_bounds_that_bind_are_pointed_out():
     result = aimed(x, 10 * (x - 8), most=5)
     assert (result.next_level, result.root) == pytest.approx((5, 8))
     assert "past the limit" in result.notes[0]
-    assert "own slope, -10.0, is outside --slope-bounds" in aimed(x, -10 * x).notes[0]
+    assert "own slope, -10.0, is outside slope_bounds" in aimed(x, -10 * x).notes[0]
     with pytest.raises(ValueError, match="sign"):
         aimed(x, x, slope_bounds=(-1, 1))

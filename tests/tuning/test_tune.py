@@ -7,7 +7,7 @@ import pytest
 
 import jaxdpr as jd
 from jaxdpr._xla.batching import when
-from jaxdpr.study._plan.computation import Precision, computation
+from jaxdpr.study._plan.computation import computation
 from jaxdpr.study._plan.structure import split
 from jaxdpr.study._simulate import Cell, seed_words
 from jaxdpr.tuning._objective import Scoring, score_and_gradient
@@ -33,6 +33,14 @@ def test_the_best_guess_is_the_true_slope(guess):
     assert tuned.after == pytest.approx((1000 / 12.3) ** 2 / 64, rel=4 * (2 / 1024) ** 0.5)
     assert tuned.after < tuned.before
     assert tuned.history["method.slope"][0] == guess
+
+
+def test_a_constant_in_the_objective_hides_no_better_start():
+    def objective(now):
+        return 1e4 + now.problem.metrics(now.world, now.estimate)["squared_error"]
+
+    tuned = tune(RESPONSE, jd.design.LaiRobbins(1e5), "method.slope", objective, steps=64)
+    assert tuned.method.slope == pytest.approx(12.3, rel=0.1)
 
 
 def test_the_best_greedy_stepsizes_are_the_oracles():
@@ -121,9 +129,7 @@ class Weighted(Mean):
 def lower(method, steps, score="last"):
     structure, numbers = split(Cell(Constant(), method))
     fixed, free = [*numbers[:-1], None], [None] * (len(numbers) - 1) + numbers[-1:]
-    objective = Scoring(
-        computation(structure, steps, (), Precision(jax.enable_x64.value)), "error", score
-    )
+    objective = Scoring(computation(structure, steps, (), jax.enable_x64.value), "error", score)
     arguments = fixed, free, seed_words(0), np.arange(16, dtype=np.uint32)
     return score_and_gradient.lower(objective, *arguments), arguments
 

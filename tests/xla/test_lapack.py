@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxdpr as jd
-from jaxdpr._xla.lapack import map_rows
+from jaxdpr._xla.tracing.lapack import map_rows
 from jaxdpr.study._plan.arguments import plan
 
 PRIOR = jd.curves.SortedUniform(0.0, 60.0, size=32)

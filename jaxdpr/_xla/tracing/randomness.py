@@ -43,7 +43,7 @@ def follow(jaxpr: Jaxpr, varying: Sequence[bool]) -> tuple[list[bool], bool]:
 
 
 def holds_a_sample(traced: Traced, size: int) -> bool:
-    """Whether one of the program's constants is `size` values that are not all alike."""
+    """Whether one of the program's constants is `size` values that nearly all differ."""
     literals = (x.val for e in traced.jaxpr.eqns for x in e.invars if isinstance(x, Literal))
     arrays = (x for x in (*traced.consts, *literals) if size in np.shape(x))
-    return any(np.dtype(x.dtype).kind in "biuf" and len(np.unique(x)) > 1 for x in arrays)
+    return any(np.dtype(x.dtype).kind in "biuf" and len(np.unique(x)) > size / 2 for x in arrays)

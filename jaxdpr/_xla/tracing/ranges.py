@@ -48,7 +48,14 @@ _AT_THE_ENDS: dict[str, Callable[..., Any]] = {
     "max": max,
     "min": min,
     "exp": math.exp,
+    "expm1": math.expm1,
+    "log": math.log,
+    "log1p": math.log1p,
+    "logistic": lambda x: (1 + math.tanh(x / 2)) / 2,
+    "tanh": math.tanh,
     "sqrt": math.sqrt,
+    "rsqrt": lambda x: 1 / math.sqrt(x),
+    "shift_left": lambda x, by: x * 2.0 ** min(by, 64),
     "pow": math.pow,
 }
 
@@ -61,7 +68,8 @@ class Interpreter:
         used: How often such a result is then used, with no `where` that might have dropped it.
 
     Args:
-        unknown: The range to assume for a float that the rules do not cover.
+        unknown: The range to assume for a float input that has none. If this is given, an
+            operation that the rules do not cover is taken to keep the sizes of its inputs.
     """
 
     def __init__(self, unknown: Range | None = None) -> None:
@@ -74,6 +82,7 @@ class Interpreter:
 
         def read(atom: Any) -> Range | None:
             own = Range.of(atom.val) if isinstance(atom, Literal) else found.get(atom)
+            own = Range(0, 1) if _is(atom, jnp.bool_) else own
             return own or (self.unknown if _is(atom, jnp.floating) else None)
 
         for equation in jaxpr.eqns:
@@ -95,7 +104,8 @@ class Interpreter:
     def _apply(self, equation: JaxprEqn, inputs: Ranges) -> Ranges:
         name, params = equation.primitive.name, equation.params
         if name == "cond":
-            by_branch = (self(branch, inputs[1:]) for branch in params["branches"])
+            used, by_branch = self.used, [self(x, inputs[1:]) for x in params["branches"]]
+            self.used = used  # the branch may not be taken by then
             return list(map(_hull, zip(*by_branch, strict=True)))
         if inner := next((params[key] for key in _CALLS if key in params), None):
             inputs = inputs[params.get("cond_nconsts", 0) :]
@@ -106,8 +116,15 @@ class Interpreter:
         if name != "select_n" and any(each is OVERFLOWED for each in inputs):
             return [OVERFLOWED]
         with contextlib.suppress(ArithmeticError, ValueError):
-            return [_rule(name, params, inputs)]
-        return []
+            if found := _rule(equation, inputs):
+                return [found]
+        floats = [
+            x for x, var in zip(inputs, equation.invars, strict=True) if _is(var, jnp.floating)
+        ]
+        return [
+            self.unknown and _hull(floats) if _is(x, jnp.floating) else None
+            for x in equation.outvars
+        ]
 
 
 def _is(atom: Any, kind: type) -> bool:
@@ -119,13 +136,16 @@ def _hull(ranges: Sequence[Range | None]) -> Range | None:
     return Range(min(ends), max(ends)) if ends else None
 
 
-def _rule(name: str, params: dict[str, Any], inputs: Any) -> Range | None:
+def _rule(equation: Any, inputs: Any) -> Range | None:
+    name, params = equation.primitive.name, equation.params
     if name in _MOVES:
         return inputs[0]
-    if name in ("select_n", "concatenate"):
+    if name in ("select_n", "concatenate", "stack"):
         return _hull(inputs[name == "select_n" :])
     if name == "erf_inv":  # which makes the normal draws of `jax.random`
         return Range(-(0.5**0.5), 0.5**0.5)
+    if name in ("sin", "cos", "erf"):
+        return Range(-1.0, 1.0)
     if name == "scatter-add":
         name, inputs = "add", [inputs[0], inputs[2] and _hull([inputs[2], Range(0, 0)])]
     if not inputs or not all(inputs):
@@ -137,6 +157,9 @@ def _rule(name: str, params: dict[str, Any], inputs: Any) -> Range | None:
         ends = [abs(x) if name == "abs" else x ** params.get("y", 2) for x in points]
     elif name == "div" and inputs[1].low * inputs[1].high > 0:
         ends = [a / b for a, b in itertools.product(*inputs)]
+    elif name in ("reduce_sum", "reduce_prod"):
+        terms = equation.invars[0].aval.size // max(equation.outvars[0].aval.size, 1)
+        ends = [x * terms if name == "reduce_sum" else float(x) ** terms for x in inputs[0]]
     elif name == "rem":
         most = max(map(abs, inputs[1]))
         ends = [max(min(inputs[0].low, 0), -most), min(max(inputs[0].high, 0), most)]

@@ -139,9 +139,12 @@ class Smooth(CurveMethod):
         stds = jnp.hypot(std, below), jnp.hypot(std, above)
         return interval_around(estimate, stds, noise, state.known.increasing, level)
 
-    def total_error(self, state: Any, levels: Int[Array, "*region"]) -> Float[Array, ""]:
+    def total_error(
+        self, state: Any, levels: Int[Array, "*region"], factors: Any = 1.0
+    ) -> Float[Array, ""]:
         errors, common = self._errors(state, levels), at_levels(state.common, levels)
         bias = at_levels(_skew_bias(state.belief, self.estimate(state), self.noise(state)), levels)
+        errors, common, bias = (factors * x for x in (errors, common, bias))
         own = sum_all(jnp.maximum(errors**2 - common**2 - bias**2, 0))
         return jnp.sqrt(own + sum_all(common) ** 2 + sum_all(bias) ** 2)
 

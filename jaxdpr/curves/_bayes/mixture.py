@@ -96,6 +96,7 @@ def _fit(
 
     start, steps, prior, correction, is_kin = models.build(data, axes, own, kin)
     filtered, evidence = filter_up(start, steps, Message(*(x[:, None] for x in data)))
+    evidence -= scales.objection(mean, weight / noise.sigma**2)[None]
     of_scale, within = _weigh(TEMPER * (evidence + correction), prior)
     f, band = smooth_down(filtered, steps, lambda here: _mix_models(here, within))
     means, slopes = scales.back(f)

@@ -16,6 +16,7 @@ from jaxdpr.curves._noise.model import Noise
 
 STEEPEST = 30.0  # caps an exponent
 SHIFT = 0.065  # how far the curved scale's origin lies beyond zero, in grains of the noise
+SURELY = 4.0  # standard errors
 COARSEST_CHANCE = 0.2  # caps the grain of a probability
 
 
@@ -68,6 +69,12 @@ class Scales(NamedTuple):
 
     def _log_odds(self, u: Array) -> Array:
         return jnp.log(u / (1 - self.is_probability * u))
+
+    @computed_once
+    def objection(self, mean: Array, precision: Array) -> Array:
+        """What each scale loses in log evidence: the curved one, if a mean is surely past zero."""
+        beyond = -jnp.sign(self.unit) * mean * jnp.sqrt(precision) - SURELY
+        return total(jnp.where(self.is_curved, (SURELY * jnp.maximum(beyond, 0)) ** 2, 0))
 
     def of(self, mean: Array) -> Array:
         """f for a mean, which on the curved scale is first moved within its bounds."""

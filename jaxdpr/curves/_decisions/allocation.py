@@ -4,8 +4,8 @@ It is exact for any costs: they need not be convex, nor the levels evenly spaced
 """
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,17 +19,6 @@ from jaxdpr._xla.reductions import least, smaller
 LARGEST_TABLE = 10**7  # regions × spare units
 
 
-class BudgetInGap(ValueError):
-    """The budget is within range, but no choice of levels adds up to it exactly.
-
-    `below` is the largest total under the budget that can be met.
-    """
-
-    def __init__(self, message: str, below: int = 0) -> None:
-        super().__init__(message)
-        self.below = below
-
-
 class Menu(NamedTuple):
     """The choices that remain once each region has been given its minimum.
 
@@ -38,9 +27,11 @@ class Menu(NamedTuple):
     """
 
     spare: int
-    extra: tuple[tuple[int, ...], ...]
+    extra: Any
     """The spare units that each place takes. A place that is not allowed takes `spare + 1`."""
     has_choice: bool
+    unusable: Any = None
+    """For a ceiling: how many of the spare units the budget lacks. Such a menu is traced."""
 
 
 @functools.lru_cache(maxsize=64)
@@ -72,7 +63,7 @@ def make_menu(
     ways = _count_ways([[(u - row[0]) // unit for u in row] for row in allowed], spare)
     if remainder or not ways[spare]:
         below = fewest + unit * np.flatnonzero(ways)[-1]
-        raise BudgetInGap(f"{refusal}, with gaps; the nearest total below it is {below}", below)
+        raise ValueError(f"{refusal}, with gaps; the nearest total below it is {below}")
     extra = np.full((len(units), width), spare + 1)
     for region, (row, own) in enumerate(zip(units, allowed, strict=True)):
         extra[region, np.searchsorted(row, own)] = np.minimum(
@@ -91,7 +82,17 @@ def _count_ways(extras: Sequence[Sequence[int]], spare: int) -> np.ndarray:
     return ways
 
 
-@functools.partial(jax.jit, static_argnums=1)
+def _jit_on_menu(function: Callable[[Array, Menu], Array]) -> Callable[[Array, Menu], Array]:
+    fixed = jax.jit(function, static_argnums=1)
+    return lambda costs, menu: (fixed if menu.unusable is None else function)(costs, menu)
+
+
+def _across_paths(function: Callable[..., Array], menu: Menu) -> Callable[..., Array]:
+    """`paths_last`, which can close over no traced menu."""
+    return functools.partial(paths_last(function) if menu.unusable is None else function, menu=menu)
+
+
+@_jit_on_menu
 def cheapest_levels(costs: Float[Array, "region level"], menu: Menu) -> Int[Array, " region"]:
     """The levels x_r that minimise Σ costs_r(x_r). Ties give earlier regions fewer units."""
     costs = _relative(costs, menu)
@@ -101,18 +102,18 @@ def cheapest_levels(costs: Float[Array, "region level"], menu: Menu) -> Int[Arra
         level = jnp.where(extra <= left, own + later[left - extra], jnp.inf).argmin()
         return left - extra[level], level
 
-    later = _tables(costs, menu=menu, reverse=True)
+    later = _across_paths(_tables, menu)(costs, reverse=True)
     return lax.scan(take, jnp.int32(menu.spare), (costs, _extra(menu), later))[1]
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@_jit_on_menu
 def least_totals(costs: Float[Array, "region level"], menu: Menu) -> Float[Array, "region level"]:
     """The least total cost if region r is given level x, up to a constant.
 
     This is costs_r(x) + rest_r(x), where rest_r(x) is the least that the other regions cost with
     the remaining budget. It is infinite where no allocation gives level x to region r.
     """
-    return _least_totals(_relative(costs, menu), menu=menu)
+    return _across_paths(_least_totals, menu)(_relative(costs, menu))
 
 
 def _extra(menu: Menu) -> Int[Array, "region level"]:
@@ -125,7 +126,6 @@ def _relative(costs: Array, menu: Menu) -> Array:
     return costs - costs.min(1, keepdims=True)
 
 
-@paths_last
 def _tables(costs: Array, *, menu: Menu, reverse: bool) -> Float[Array, "region spent ..."]:
     """The least cost of the regions before (or after) each one, for every total that they spend."""
 
@@ -139,10 +139,14 @@ def _tables(costs: Array, *, menu: Menu, reverse: bool) -> Float[Array, "region 
         return lax.scan(offer, impossible, region)[0], table
 
     impossible = jnp.full((menu.spare + 1, *costs.shape[2:]), jnp.inf, costs.dtype)
-    return lax.scan(add_region, impossible.at[0].set(0), (costs, _extra(menu)), reverse=reverse)[1]
+    first = impossible.at[0].set(0)
+    if reverse and menu.unusable is not None:  # whatever the regions leave is spent on nothing
+        first = jnp.where(
+            jnp.arange(menu.spare + 1, dtype=jnp.int32) >= menu.unusable, 0, impossible
+        )
+    return lax.scan(add_region, first, (costs, _extra(menu)), reverse=reverse)[1]
 
 
-@paths_last
 def _least_totals(costs: Array, *, menu: Menu) -> Array:
     def rest(region: tuple[Array, Array, Array]) -> Array:
         earlier, later, extras = region

@@ -36,7 +36,7 @@ class Decision(Objective):
 
     A falling curve is read as a cost, and a rising one as a benefit, which is a negative cost.
 
-    Subclass it and write `costs`. `Price`, `Target` and `FleetCost` are the built-in decisions.
+    Subclass it and write `costs`. `Price` and `FleetCost` are examples.
     """
 
     @abc.abstractmethod
@@ -77,7 +77,7 @@ def at_levels(values: Float[Array, "*region level"], levels: Int[Array, "*region
     return jnp.take_along_axis(values, levels[..., None], -1, mode="clip")[..., 0]
 
 
-def _as_cost(curves: Curves, increasing: bool) -> Curves:
+def as_cost(curves: Curves, increasing: bool) -> Curves:
     curves = jnp.asarray(curves, float)
     return -curves if increasing else curves
 
@@ -109,7 +109,7 @@ class Price(Decision):
             )
 
     def costs(self, curves: Curves, increasing: bool) -> Curves:
-        costs = _as_cost(curves, increasing)
+        costs = as_cost(curves, increasing)
         units = np.arange(1, costs.shape[-1] + 1) if self.units is None else self.units
         return costs + jnp.broadcast_to(self.price * jnp.asarray(units, float), costs.shape)
 
@@ -124,13 +124,36 @@ class Target(Decision):
     value: float = checks.field(checks.finite)
 
     def costs(self, curves: Curves, increasing: bool) -> Curves:
-        beyond = jnp.moveaxis(_as_cost(self.value - jnp.asarray(curves, float), increasing), -1, 0)
+        beyond = jnp.moveaxis(as_cost(self.value - jnp.asarray(curves, float), increasing), -1, 0)
         _, sums = lax.scan(lambda total, x: (total + x, total), jnp.zeros_like(beyond[0]), beyond)
         return jnp.moveaxis(sums, 0, -1)
 
 
+class Revenue(Decision):
+    """The decision to charge the price x that maximises (x − cost) · f(x), for a demand curve f.
+
+    Attributes:
+        prices: The price at each level, or each place.
+        unit_cost: What it costs to supply one unit.
+    """
+
+    prices: Float[ArrayLike, "*region level"] = checks.field(checks.finite, ndim=None)
+    unit_cost: float = checks.field(checks.finite, default=0.0)
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        if np.shape(self.prices) not in (shape, shape[-1:]):
+            raise ValueError(f"prices has shape {np.shape(self.prices)}, and the curves {shape}")
+
+    def costs(self, curves: Curves, increasing: bool) -> Curves:
+        curves, margins = (
+            jnp.asarray(curves, float),
+            jnp.asarray(self.prices - self.unit_cost, float),
+        )
+        return -jnp.broadcast_to(margins, curves.shape) * curves
+
+
 class Among(Decision):
-    """A `Price` or `Target` decision that may choose only the `allowed` levels.
+    """A `Price`, `Target` or `Revenue` decision that may choose only the `allowed` levels.
 
     Attributes:
         decision: What to decide, in each region separately.
@@ -210,7 +233,7 @@ class FleetCost(Decision):
             )
 
     def costs(self, curves: Curves, increasing: bool) -> Curves:
-        return _as_cost(curves, increasing)
+        return as_cost(curves, increasing)
 
     def best(self, curves: Curves, increasing: bool) -> Int[Array, " region"]:
         return cheapest_levels(self.costs(curves, increasing), self.menu(np.shape(curves)))

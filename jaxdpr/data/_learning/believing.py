@@ -1,5 +1,6 @@
 """Turn a table's places into what a curve method takes: what is known, and a belief."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -8,10 +9,12 @@ import numpy as np
 from jaxdpr._numbers import checks
 from jaxdpr.curves._belief import Belief, Scatter
 from jaxdpr.curves._known import Known
+from jaxdpr.curves._noise.outcomes import Binomial
 from jaxdpr.data._learning.deciding import History
 from jaxdpr.data._learning.places import Places, size_class
-from jaxdpr.data._learning.tally import Tally, for_each_group
-from jaxdpr.data._reading.tables import DataTable
+from jaxdpr.data._learning.rows import Measurements
+from jaxdpr.data._learning.tally import for_each_group
+from jaxdpr.data._wording import option
 
 MOST_REPLAYED = 4**8
 
@@ -38,16 +41,15 @@ def as_known(places: Places, grouped: bool, increasing: bool, sigma: Any, **more
     )
 
 
-def in_order(table: DataTable, tally: Tally, places: Places) -> History:
+def in_order(measured: Measurements, places: Places) -> History:
     """The rows as they stand, for a method whose state depends on their order."""
-    columns = table.without_gaps()
-    if (columns.get("weight", np.ones(1)) != 1).any():
+    if (measured.weight != 1).any():
         raise ValueError("this method takes one measurement at a time, so rows cannot have weights")
-    if (count := len(columns["y"])) > MOST_REPLAYED:
+    if (count := len(measured.y)) > MOST_REPLAYED:
         raise ValueError(
             f"this method takes one row at a time, up to {MOST_REPLAYED:,}; there are {count:,}"
         )
-    rows = places.located[tally.place].astype(np.int32), columns["y"]
+    rows = places.located[measured.tally.place].astype(np.int32), measured.y
     return History(*(np.pad(column, (0, size_class(max(count, 256)) - count)) for column in rows))
 
 
@@ -56,21 +58,30 @@ def unless_estimated(sigma: Any) -> Any:
     return None if isinstance(sigma, str) and sigma == "estimate" else sigma
 
 
+def outcome_of(names: Mapping[str, str], sigma: Any) -> Binomial | None:
+    """With trials, a row is the share that succeeded, which is the mean of as many outcomes."""
+    if "trials" in names and sigma is not None:
+        raise ValueError(f"{option('trials')} sets the noise, so give no {option('sigma')}")
+    return Binomial() if "trials" in names else None
+
+
 def given_sigmas(given: Any, groups: tuple[str, ...]) -> np.ndarray:
     """The σ of each group, with NaN where it is to be estimated."""
-    sigmas = for_each_group("--sigma", given, groups)
+    sigmas = for_each_group("sigma", given, groups)
     for sigma in sigmas:
         if sigma is not None:
-            checks.positive("--sigma", sigma)
+            checks.positive(option("sigma"), sigma)
     return np.array(sigmas, float)
 
 
 def given_ranges(given: Any, groups: tuple[str, ...]) -> np.ndarray:
     """The (low, high) of each group, with NaN where there is none."""
-    ranges = for_each_group("--y-range", given, groups)
+    ranges = for_each_group("y_range", given, groups)
     for own in ranges:
         if own is not None:
-            checks.finite("--y-range", own, ndim=1)
+            checks.finite(option("y_range"), own, ndim=1)
             if len(own) != 2 or own[0] >= own[1]:
-                raise ValueError(f"--y-range must be a low and a higher number, got {list(own)}")
+                raise ValueError(
+                    f"{option('y_range')} must be a low and a higher number, got {list(own)}"
+                )
     return np.array([(np.nan, np.nan) if own is None else own for own in ranges], float)

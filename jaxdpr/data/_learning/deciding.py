@@ -7,19 +7,17 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxdpr._xla.compiler import jit_unoptimised
-from jaxdpr._xla.process import refuse_after_fork
-from jaxdpr._xla.tracing.fresh import fresh_jit, is_built_in
+from jaxdpr._xla.cache import kept_jit
+from jaxdpr._xla.random_bits import with_any_sampler
 from jaxdpr.curves._batches import plan
 from jaxdpr.curves._belief import Belief
-from jaxdpr.curves._decisions.objectives import Curves, Decision, Entropy
+from jaxdpr.curves._decisions.objectives import Curves, Decision, Entropy, Revenue, at_levels
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._methods import CurveMethod, CurveState
 from jaxdpr.curves._policies.policy import Knowledge
@@ -62,31 +60,22 @@ def fit_curves(method: CurveMethod, known: Known, belief: Belief, confidence: fl
 
 
 def decide(
-    method: CurveMethod, known: Known, belief: Belief, rows: History | None, seed: int, batch: int
+    method: CurveMethod,
+    known: Known,
+    belief: Belief,
+    rows: History | None,
+    started: np.ndarray,
+    seed: int,
+    batch: int,
 ) -> Findings:
     """What path 0 of a study with this seed would make of the measurements, and measure next."""
     work = batch * known.places * known.levels**2 + 10**4 * known.steps * (rows is not None)
-    return _run(_decide, work, method, known, belief, rows, seed_words(seed), batch)
+    return _run(_decide, work, method, known, belief, rows, started, seed_words(seed), batch)
 
 
 def _run(function: Callable[..., Any], work: int, *arguments: Any) -> Any:
-    if not is_built_in(arguments):
-        with jax.enable_x64():
-            return jax.device_get(fresh_jit(function)(*arguments))
-    refuse_after_fork()
-    numbers, rest = eqx.partition(arguments, lambda x: eqx.is_array(x) or isinstance(x, float))
-    leaves, treedef = jax.tree.flatten(rest)
     with jax.enable_x64():
-        program = _small if work < SMALL_WORK else _large
-        return jax.device_get(program(function, treedef, tuple(leaves), numbers))
-
-
-def _call(function: Callable[..., Any], treedef: Any, leaves: tuple[Any, ...], numbers: Any) -> Any:
-    return function(*eqx.combine(numbers, treedef.unflatten(leaves)))
-
-
-_small = jit_unoptimised(_call, static_argnums=(0, 1, 2))
-_large = jax.jit(_call, static_argnums=(0, 1, 2))
+        return jax.device_get(kept_jit(function, *arguments, optimised=work >= SMALL_WORK))
 
 
 def _believing(method: CurveMethod, key: Array, known: Known, belief: Belief) -> CurveState:
@@ -98,7 +87,9 @@ def _replaying(
 ) -> Any:
     def tell(index: Array, state: CurveState) -> CurveState:
         place, y = (jnp.asarray(column)[index] for column in rows)
-        return method.tell(jax.random.fold_in(keys.tell, index + 1), state, place, y, index + 1)
+        return with_any_sampler(
+            method.tell, jax.random.fold_in(keys.tell, index + 1), state, place, y, index + 1
+        )
 
     return lax.fori_loop(jnp.int32(0), count, tell, method.init(keys.init, known))
 
@@ -112,7 +103,13 @@ def _fit(method: CurveMethod, known: Known, belief: Belief, confidence: Array) -
 
 
 def _decide(
-    method: CurveMethod, known: Known, belief: Belief, rows: History | None, seed: Array, batch: int
+    method: CurveMethod,
+    known: Known,
+    belief: Belief,
+    rows: History | None,
+    started: Array,
+    seed: Array,
+    batch: int,
 ) -> Findings:
     keys, count = path_keys(seed, jnp.uint32(0)), belief.count.sum(dtype=jnp.int32)
     if rows is None:
@@ -123,7 +120,10 @@ def _decide(
     objective = known.objective or Entropy()
     if isinstance(objective, Decision):
         chosen = objective.best(curves.estimate, known.increasing)
-        error = method.total_error(state, chosen)
+        by_level = objective.changes(jnp.ones_like(curves.estimate)[None], known.increasing)[0]
+        is_revenue = isinstance(getattr(objective, "decision", None), Revenue)
+        factors = (jnp.abs(at_levels(by_level, chosen)),) if is_revenue else ()
+        error = method.total_error(state, chosen, *factors)
 
     def values(knowledge: Knowledge, place: Array) -> tuple[Array, Curves]:
         times, sigma = getattr(method.policy, "lookahead", 1.0), knowledge.known.sigma
@@ -131,5 +131,5 @@ def _decide(
         return all_values.ravel()[place] / times, all_values / times
 
     key = jax.random.fold_in(keys.ask, count + 1)
-    places, (own, everywhere) = plan(method, key, state, count + 1, batch, values)
+    places, (own, everywhere) = plan(method, key, state, count + 1, batch, values, started)
     return Findings(curves, chosen, error, places, own, everywhere[0])

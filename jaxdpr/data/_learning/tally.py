@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxdpr.data._reading.entries import as_name
-from jaxdpr.data._wording import some
+from jaxdpr.data._wording import option, some
 
 ONLY_GROUP = "all"  # the name of the group in a table without any
 MOST_GROUPS = 10_000
@@ -41,26 +41,25 @@ class Tally(NamedTuple):
         return np.split(values, np.searchsorted(self.group, range(1, len(self.groups))))
 
 
+def numbered(
+    columns: Mapping[str, np.ndarray], more_groups: Iterable[str] = ()
+) -> tuple[tuple[str, ...], Int[np.ndarray, " row"]]:
+    """The groups in order, and the number of each row's."""
+    if "group" not in columns:
+        return (ONLY_GROUP,), np.zeros(len(columns["x"]), int)
+    spellings = _spellings(columns["group"], more_groups)
+    groups = _in_order({own[0] for own in spellings.values()})
+    number = {name: i for i, group in enumerate(groups) for name in spellings[group.casefold()]}
+    return groups, np.fromiter(map(number.__getitem__, columns["group"]), int, len(columns["x"]))
+
+
 def tally_rows(
-    columns: Mapping[str, np.ndarray], more_groups: Iterable[str] = (), once: bool = False
+    groups: tuple[str, ...], group: Any, x: Any, y: Any, w: Any, once: bool = False
 ) -> Tally:
     """Tally the rows by place. They are sorted first, so their order cannot affect rounding.
 
     With `once`, a table that holds most rows the same number of times counts them once.
     """
-    x, y = columns["x"], columns["y"]
-    w = columns.get("weight", np.ones_like(y))
-    if "group" in columns:
-        spellings = _spellings(columns["group"], more_groups)
-        groups = _in_order({own[0] for own in spellings.values()})
-        number = {
-            name: index
-            for index, group in enumerate(groups)
-            for name in spellings[group.casefold()]
-        }
-        group = np.fromiter(map(number.__getitem__, columns["group"]), int, len(y))
-    else:
-        groups, group = (ONLY_GROUP,), np.zeros(len(y), int)
     order = np.lexsort((w, y, x, group))
     group, x, y, w = group[order], x[order], y[order], w[order]
 
@@ -104,7 +103,7 @@ def _copies(is_first: np.ndarray, y: np.ndarray, w: np.ndarray) -> tuple[int, An
 def _in_order(names: set[str]) -> tuple[str, ...]:
     """Sort alphabetically, with "depot 2" before "depot 10"."""
     if len(names) > MOST_GROUPS:
-        raise ValueError(f"--group has {len(names):,} names; the limit is {MOST_GROUPS:,}")
+        raise ValueError(f"there are {len(names):,} names of groups; the limit is {MOST_GROUPS:,}")
 
     def key(name: str) -> tuple[str, str]:
         return re.sub(r"\d+", lambda digits: digits[0].zfill(30), name.casefold()), name
@@ -128,12 +127,21 @@ def lookalikes(columns: Mapping[str, np.ndarray]) -> list[str]:
     return [f"Letter case does not set groups apart: {some(alike)}."] if alike else []
 
 
-def for_each_group(option: str, given: Any, groups: tuple[str, ...]) -> list[Any]:
+def copied(tally: Tally) -> list[str]:
+    if tally.copies == 1:
+        return []
+    return [
+        f"The rows are there {tally.copies} times over, and were counted once. If the measurements "
+        f"truly have next to no noise, say so with {option('sigma')}."
+    ]
+
+
+def for_each_group(keyword: str, given: Any, groups: tuple[str, ...]) -> list[Any]:
     """List an option's value by group, from one value or a mapping (key None is the default)."""
     if not isinstance(given, Mapping):
         return [given] * len(groups)
     named = {as_name(name).casefold(): name for name in given if name is not None}
     keys = [named.pop(group.casefold(), None) for group in groups]
     for unknown in named.values():
-        raise ValueError(f"{option} names {unknown!r}, and the groups are {some(groups)}")
+        raise ValueError(f"{option(keyword)} names {unknown!r}, and the groups are {some(groups)}")
     return [given.get(key) for key in keys]

@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from jaxdpr.data._wording import option
+
 NO_VALUE = frozenset(["", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "-", "--", "—"])
 LONGEST_QUOTE = 40
-AMBIGUOUS = "may be a fraction or thousands; give --decimal point or comma"
 
+_FORMULA = re.compile(r"[=@]|[+-](?![\d.]+$)")
 _SYMBOL = re.compile(r" ?([$€£¥₹%]) ?")
 _NOT_PLAIN = {mark: re.compile(rf"[^0-9eE+\-{mark} ]") for mark in ".,"}
 _NUMBER = {
@@ -57,7 +59,13 @@ def as_name(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
     text = "" if cell is None else _UNSEEN.sub("", str(cell))
+    text = text[1:] if text[:1] == "'" and _FORMULA.match(text, 1) else text
     return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def as_text_cell(name: str) -> str:
+    """A name for a CSV file, with the apostrophe that stops a spreadsheet from running it."""
+    return f"'{name}" if _FORMULA.match(name) else name
 
 
 def _without_decoration(text: str) -> tuple[str, str]:
@@ -90,12 +98,16 @@ def decimal_mark(cells: Iterable[Any]) -> str | None:
     return None
 
 
-def first_guess(cells: Sequence[Any], usual_mark: str) -> tuple[str, str] | None:
-    """Return the first ambiguous cell, such as 1.234, and whether it is a fraction or thousands.
+def usual_mark(separator: str) -> str:
+    return "," if separator == ";" else "."
 
-    This is for a column in which no number settles the decimal mark. A cell like 987 or $1,234
-    suggests thousands; without one, a fraction is expected. If `usual_mark` gives the opposite
-    reading, the cell is refused.
+
+def settled_by(cells: Sequence[Any], separator: str) -> tuple[str, str] | None:
+    """Return the first cell such as 1.234, and whether it is a fraction or thousands.
+
+    This is for a column in which no number settles the decimal mark. The separator says which mark
+    is usual, and a cell like 987 or $1,234 suggests thousands. If the two do not agree, the cell is
+    refused. Programs write points between semicolons in either sense, and between commas in one.
     """
     first: dict[str, tuple[int, Any]] = {}
     thousands = False
@@ -105,8 +117,11 @@ def first_guess(cells: Sequence[Any], usual_mark: str) -> tuple[str, str] | None
             first.setdefault(either[1], (index, cell))
         thousands |= bool(_HUNDREDS.fullmatch(text)) or (symbol in ("$", "£") and "," in text)
     for mark, (index, cell) in first.items():
-        if (mark == usual_mark) == thousands:
-            raise EntryError(index, cell, AMBIGUOUS)
+        if (mark, separator) == (".", ","):
+            return None
+        if (mark, separator) == (".", ";") or (mark == usual_mark(separator)) == thousands:
+            ways = f"{option('decimal', 'point')} or {option('decimal', 'comma')}"
+            raise EntryError(index, cell, f"is ambiguous, as a fraction or thousands; give {ways}")
     meaning = "thousands" if thousands else "a fraction"
     return next(((cell, meaning) for _, cell in first.values()), None)
 

@@ -4,7 +4,6 @@ import csv
 import difflib
 import io
 import itertools
-import math
 import operator
 import re
 import warnings
@@ -19,13 +18,13 @@ from typing import Any, NamedTuple
 from jaxdpr.data._reading.dates import is_date
 from jaxdpr.data._reading.entries import as_name, quoted, starts_with_number
 from jaxdpr.data._reading.totals import label_of
-from jaxdpr.data._wording import at_rows
+from jaxdpr.data._wording import at_rows, option
 
 SEPARATORS = "\t;,|"
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 HEADER_WITHIN = FOOT_WITHIN = 100  # rows from the top, and from the end
 LARGEST_FILE = 500_000_000  # bytes; a workbook is measured after unpacking
 MOST_NAMES_SHOWN = 12
+TALLEST_HEADING = 6  # lines
 ZIP, XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # first bytes; .xlsx and .ods are zip archives
 UNSOUND = "this is not a sound .xlsx, .xls or .ods workbook, or it has a password; save it again"
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, NotImplementedError
@@ -48,7 +47,7 @@ class RawColumns(NamedTuple):
     """What the user calls each row: its number in a spreadsheet, or its label in an index."""
     labels: Mapping[int, str] | None = None
     """By position, the label of each row that may be a total; None for a DataFrame."""
-    separator: str = ","
+    separator: str = ""
     notes: tuple[str, ...] = ()
     dates: Sequence[Any] | None = None
     """The first of a file's other columns whose first cell is a date."""
@@ -81,7 +80,7 @@ def from_file(
     if content.startswith((ZIP, XLS)):
         return _from_workbook(content, wanted, sheet)
     if sheet is not None:
-        raise ValueError("--sheet is for workbooks, and this file is text")
+        raise ValueError(f"{option('sheet')} is for workbooks, and this file is text")
     return _from_text(content, wanted, encoding)
 
 
@@ -90,32 +89,25 @@ def _check_size(size: int) -> None:
         raise ValueError(f"it holds {size:,} bytes, and the limit is {LARGEST_FILE:,}")
 
 
-def _decode(content: bytes, encoding: str | None) -> tuple[str, str]:
-    """The text, and its encoding."""
-    from charset_normalizer import from_bytes
-
-    if encoding is not None:
-        try:
-            return content.decode(encoding).removeprefix("\ufeff"), encoding
-        except (LookupError, UnicodeError) as error:
-            raise ValueError(f"--encoding {encoding} does not serve: {error}") from None
-    # A table is not prose. Left to judge a sample, the library takes short UTF-8 for a code page;
-    # with a sample of one character, it goes by the byte-order mark and by what decodes.
-    best = from_bytes(
-        content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=ENCODINGS
-    ).best()
-    if best is None or "\0" in str(best)[:2]:
-        raise ValueError("this is not text in a usual encoding; give --encoding, such as utf-16-le")
-    return str(best), best.encoding
-
-
 def _from_text(content: bytes, wanted: Sequence[str], encoding: str | None) -> RawColumns:
-    text, read_as = _decode(content, encoding)
-    # Split the first lines one by one, so that a stray quote in a title cannot swallow the header.
+    import chardet
+
+    scope: Any = {"encoding_era": chardet.EncodingEra.MODERN_WEB, "max_bytes": len(content) + 1}
+    read_as = encoding or chardet.detect(content, **scope)["encoding"]
+    try:
+        text = content.decode(str(read_as)).removeprefix("\ufeff")
+    except (LookupError, UnicodeError):
+        raise ValueError(
+            f"it cannot be read as text in {read_as}; give {option('encoding')}"
+        ) from None
+    # Try each line as the start of the header, so that a stray quote in a title cannot swallow it.
     head = list(itertools.islice(_lines(text[: csv.field_size_limit()]), HEADER_WITHIN))
     spaced = len(wanted) > 1 and not set(SEPARATORS) & set("".join(head))
     tops = {
-        separator: [next(_reader([line], separator, strict=False)) for line in head]
+        separator: [
+            next(_reader(head[i : i + TALLEST_HEADING], separator, strict=False))
+            for i in range(len(head))
+        ]
         for separator in (" " if spaced else SEPARATORS)
     }
     separator, header = max(
@@ -124,20 +116,17 @@ def _from_text(content: bytes, wanted: Sequence[str], encoding: str | None) -> R
     )
     text = re.sub(rf'" +(?={re.escape(separator)}|[\r\n]|$)', '"', text)
     lines = itertools.islice(_lines(text), header.skipped, None)
-    guessed = encoding is None and read_as == "cp1252" and not text.isascii()
-    doubt = "was read as Windows-1252; if names look wrong, give --encoding"
+    guessed = encoding is None and not re.match("utf|ascii", str(read_as), re.I)
+    doubt = f"was read as {read_as}; if names look wrong, give {option('encoding')}"
     try:
         raw = _collect(_split(lines, separator, header.skipped), header.skipped, wanted)
     except ValueError as error:
-        if guessed and header.score[0] < len(wanted):
-            raise ValueError(f"{error} (it {doubt})") from None
-        raise
+        raise ValueError(f"{error} (it {doubt})" if guessed else error) from None
     return raw._replace(separator=separator, notes=(f"The file {doubt}.",) * guessed + raw.notes)
 
 
 def _lines(text: str) -> Iterator[str]:
-    """Split at CR and LF only, as a spreadsheet does; `splitlines` also splits at form feeds."""
-    return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+    return io.StringIO(text, newline="")
 
 
 def _reader(lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]:
@@ -235,7 +224,9 @@ def _choose_sheet(
         raise ValueError(f"there is no sheet {name!r}; the sheets are {titles}")
     complete = [title for header, title, _ in found if header.score[0] == len(wanted)]
     if len(complete) > 1:
-        raise ValueError(f"the sheets {_listed(complete)} all have these columns; give --sheet")
+        raise ValueError(
+            f"the sheets {_listed(complete)} all have these columns; give {option('sheet')}"
+        )
     return max(found, key=lambda choice: choice[0].score)
 
 
@@ -341,8 +332,6 @@ def _collect(
                     f"row {number} has {length} cells, and the header {len(header)}; a value that "
                     "holds the separator must be in quotes"
                 )
-    if numbers and not all(map(as_name, tail[-1 - len(footnotes)][: max(places) + 1])):
-        labels.setdefault(kept - 1, "")
     step = len(places) + 1
     *columns, dates = (picked[index : kept * step : step] for index in range(step))
     names = [as_name(header[place]) for place in places]

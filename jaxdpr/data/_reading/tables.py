@@ -16,11 +16,12 @@ from jaxdpr.data._reading.entries import (
     as_name,
     as_numbers,
     decimal_mark,
-    first_guess,
     has_mark,
     quoted,
+    settled_by,
+    usual_mark,
 )
-from jaxdpr.data._wording import at_rows, counted
+from jaxdpr.data._wording import at_rows, counted, option
 
 MARKS = {"point": ".", "comma": ","}
 LARGEST_NUMBER = 1e100  # so that squares and their sums stay finite
@@ -31,18 +32,37 @@ class DataTable:
     """The columns that a command needs, read from the user's table.
 
     Attributes:
-        columns: By role: "x", "y", "weight" or "group". An empty cell is NaN, or "" in "group".
+        columns: By role, such as "x", "y" or "group". An empty cell is NaN, or "" in "group".
         names: What the user calls each column.
         rows: What the user calls each row.
-        notes: What the user should know about how it was read.
+        remarks: What the user should know about how it was read.
         dates: The raw cells of a file's first column of dates, if it has one.
+        excused: The rows whose gaps are meant, and need no note.
+        simulated: The positions of the rows that a simulator gave.
     """
 
     columns: Mapping[str, np.ndarray]
     names: Mapping[str, str]
     rows: np.ndarray
-    notes: tuple[str, ...]
+    remarks: tuple[str, ...]
     dates: Sequence[Any] | None = None
+    excused: Any = False
+    simulated: tuple[int, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The remarks, and one on the rows that have gaps."""
+        gaps = {
+            self.names[k]: _gaps(v) & ~np.asarray(self.excused) for k, v in self.columns.items()
+        }
+        if not len(skipped := self.rows[np.logical_or.reduce(list(gaps.values()))]):
+            return self.remarks
+        where = " or ".join(repr(name) for name, own in gaps.items() if own.any())
+        count = counted(len(skipped), "row")
+        return (
+            *self.remarks,
+            f"Skipped {count} with an empty value for {where} ({at_rows(skipped)}).",
+        )
 
     @property
     def complete(self) -> Bool[np.ndarray, " row"]:
@@ -70,14 +90,14 @@ def read_table(
     Args:
         data: The path of a text table or a workbook, a DataFrame, or a dict of columns.
         decimal: "point" or "comma", for a table whose numbers do not show which.
-        encoding: The encoding of a text file that is in neither Unicode nor Windows-1252.
+        encoding: That of a text file, if the one that is detected is wrong.
         sheet: The sheet to read, if several in a workbook have the columns.
     """
     if decimal is not None and decimal not in MARKS:
-        raise ValueError(f"--decimal must be 'point' or 'comma', got {decimal!r}")
+        raise ValueError(f"{option('decimal')} must be 'point' or 'comma', got {decimal!r}")
     roles = {role: name for role, name in roles.items() if name is not None}
     if len({as_name(name) for name in roles.values()}) < len(roles):
-        raise ValueError(f"{', '.join(f'--{role}' for role in roles)} must name different columns")
+        raise ValueError(f"{', '.join(map(option, roles))} must name different columns")
     wanted = list(roles.values())
     if not isinstance(data, str | os.PathLike):
         return _interpret(sources.from_frame(data, wanted), list(roles), decimal)
@@ -95,7 +115,6 @@ def _interpret(source: sources.RawColumns, roles: list[str], decimal: str | None
     written = [role for role in roles if role != "group" and not _is_numeric(raw[role])]
     marks = {role: MARKS[decimal] if decimal else decimal_mark(raw[role]) for role in written}
     shared_mark = next(filter(None, marks.values()), None)
-    usual_mark = "," if source.separator == ";" else "."
 
     def read(role: str) -> np.ndarray:
         column: Any = raw[role]
@@ -104,12 +123,15 @@ def _interpret(source: sources.RawColumns, roles: list[str], decimal: str | None
         try:
             if role in written:
                 if shared_mark is None and any(map(has_mark, column)):
-                    guess = first_guess(column, usual_mark)
-                    if guess and (source.separator != "," or "," in guess[0]):
+                    guess = settled_by(column, source.separator)
+                    if guess and (source.separator or "," in guess[0]):
                         notes.append(
-                            f"Took {quoted(guess[0])} for {guess[1]}; if not, give --decimal."
+                            f"Took {quoted(guess[0])} for {guess[1]}; if not, give "
+                            f"{option('decimal')}."
                         )
-                column = as_numbers(column, marks[role] or shared_mark or usual_mark)
+                column = as_numbers(
+                    column, marks[role] or shared_mark or usual_mark(source.separator)
+                )
             return _checked(np.asarray(column, float), role)
         except EntryError as error:
             raise ValueError(f"row {rows[error.index]}, column {names[role]!r}: {error}") from None
@@ -130,12 +152,6 @@ def _interpret(source: sources.RawColumns, roles: list[str], decimal: str | None
     if source.labels is not None and group is not None and _heads_blocks(group):
         columns["group"] = group[group != ""][np.cumsum(group != "") - 1]
         notes.append(f"Each name in {names['group']!r} was carried down to the next.")
-
-    gaps = {names[role]: _gaps(column) for role, column in columns.items()}
-    if len(skipped := rows[np.logical_or.reduce(list(gaps.values()))]):
-        where = " or ".join(repr(name) for name, own in gaps.items() if own.any())
-        count = counted(len(skipped), "row")
-        notes.append(f"Skipped {count} with an empty value for {where} ({at_rows(skipped)}).")
     return DataTable(columns, names, rows, tuple(notes), dates)
 
 

@@ -44,9 +44,9 @@ def find(
 
     A label is not enough, since a depot may be called "Total". Every row with that label must sum
     up the rows above it or the whole table, unless it is a lone word below the last measurement.
-    The label "" marks a last row with an empty cell.
+    A row with no label is always kept.
     """
-    marked = np.array([index for index, label in labels.items() if label], int)
+    marked = np.array(list(labels), int)
     texts = [labels[index] for index in marked]
     is_data = ~np.isnan(y)
     is_data[marked] = False
@@ -63,10 +63,7 @@ def find(
         elif uses[text] == 1:
             suspects.append(index)
     if _ends_in_its_sum(y[is_data]):
-        if last in labels:
-            found[last] = True
-        else:
-            suspects.append(last)
+        suspects.append(last)
     return found, suspects
 
 

@@ -13,7 +13,7 @@ from jaxdpr.study._storage.sections import by_path
 from jaxdpr.study._storage.store import Store
 
 FEW_PATHS, FEW_CELLS = 64, 4  # of each program
-ROUNDING = 16  # steps between neighbouring floats
+ROUNDING = 4  # steps between neighbouring floats
 HARMLESS = 1e-3  # of the spread over the paths: what other software may change by rounding
 CHANCE = 5.0  # standard errors
 
@@ -48,9 +48,10 @@ class _Rerun:
                 continue
             few = 1 if self.layout.section else max(FEW_PATHS, chunking.paths)
             found = [(position, rows) for position, rows in finished if rows]
-            if evidence is not Evidence.EDITED and found:
-                chosen = np.linspace(0, len(found) - 1, FEW_CELLS).round().astype(int)
-                found = [(found[i][0], [found[i][1][0][:few]]) for i in chosen]
+            if evidence is Evidence.SAME and found:
+                found = [found[round(i)] for i in np.linspace(0, len(found) - 1, FEW_CELLS)]
+            if evidence is not Evidence.EDITED:
+                found = [(position, [rows[0][:few]]) for position, rows in found]
             self.rows |= {(program.method, position): rows for position, rows in found}
 
     def _covers(self, finished: list[range], paths: int) -> bool:
@@ -103,7 +104,9 @@ class _Rerun:
                 share = CHANCE / np.sqrt(paths) if evidence is Evidence.SAME else share
             else:
                 spread = np.where(np.isfinite(old), old, 0).std(0, dtype=float)
-            close = abs(new - old) <= ROUNDING * spacing * (abs(old) + spread) + share * spread
+            size = spread if evidence is Evidence.EDITED else spread + abs(old)
+            allowed = ROUNDING * spacing * size + share * spread
+            close = abs(new - old) <= allowed * (new.dtype.kind == "f")
         return _by_row(close | (new == old) | (np.isnan(new) & np.isnan(old)))
 
 

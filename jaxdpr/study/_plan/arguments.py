@@ -1,6 +1,7 @@
 """A study's arguments, checked and sorted into programs. Nothing is compiled yet."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,7 +28,7 @@ class Study:
 
     @property
     def x64(self) -> bool:
-        return self.programs[0].computation.precision.x64
+        return self.programs[0].computation.x64
 
     @property
     def record(self) -> np.ndarray:
@@ -61,6 +62,14 @@ def plan(
 
     by_method = [cells(problem, each, axes, steps) for each in methods]
     programs = programs_in_enough_precision(by_method, steps, functions, float64)
+    own = [p.computation for p in programs if p.computation.has_own_parts]
+    varying = [work.follow_randomness() for work in own]
+    if paths > 1 and len(own) == len(programs) and not any(varying):
+        warnings.warn(
+            "nothing that is recorded depends on `noise` or on a `key`, so all paths are the same. "
+            "A NumPy generator is run only once, when the study is compiled.",
+            stacklevel=3,
+        )
     variables = find_variables(programs, {**problem.dims, **dims})
     check_names(variables, axes)
     section = section_size(len(record)) if keep == "summaries" else None
@@ -73,7 +82,7 @@ def plan(
         "grid": {axis.key: axis.values for axis in axes},
         "metrics": metrics,
     }
-    promoted = programs[0].computation.precision.x64 and not jax.enable_x64.value
+    promoted = programs[0].computation.x64 and not jax.enable_x64.value
     layout = Layout(variables, names, axes, record, section)
     return Study(programs, layout, paths, seed, settings, promoted)
 

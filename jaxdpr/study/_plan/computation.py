@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,7 +17,7 @@ from jaxtyping import Array
 
 from jaxdpr._xla.tracing.fresh import forgetting, is_built_in, remembered
 from jaxdpr._xla.tracing.jaxprs import PRINTING, Traced, digest, largest_value, primitives
-from jaxdpr._xla.tracing.randomness import watching_generators
+from jaxdpr._xla.tracing.randomness import follow, watching_generators
 from jaxdpr.study._plan.structure import Structure, count_bytes
 from jaxdpr.study._simulate import (
     Batch,
@@ -37,14 +37,9 @@ from jaxdpr.study._simulate import (
 )
 from jaxdpr.study._tracing import HIDDEN_STATE, ContractError, refuse_impure
 
+MOST_WIDENINGS = 4
+
 _reproducible: set[str] = set()  # the digests of stages that were traced twice, and came out alike
-
-
-class Precision(NamedTuple):
-    """Whether JAX has 64-bit types on, and whether the step number n is one of them."""
-
-    x64: bool
-    long_clock: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,25 +65,24 @@ class Stage:
 class Computation:
     """The work of one path, for any numbers. Equal computations share their compiled programs."""
 
-    def __init__(
-        self, structure: Structure, steps: int, metrics: Metrics, precision: Precision
-    ) -> None:
+    def __init__(self, structure: Structure, steps: int, metrics: Metrics, x64: bool) -> None:
         self.structure, self.steps, self.metrics = structure, steps, metrics
-        self.precision, self.has_own_parts = precision, not is_built_in(structure.hollow)
+        self.x64, self.has_own_parts = x64, not is_built_in(structure.hollow)
         self.has_own_code = self.has_own_parts or not is_built_in(metrics)
+        self.long_clock = x64 and self.has_own_code
         self._forgetting = forgetting() if self.has_own_code else contextlib.nullcontext
         # The stages before the metrics, of built-in parts, need tracing only once.
-        bare = metrics and not self.has_own_parts
-        self._bare = computation(structure, steps, (), precision) if bare else None
+        bare = metrics and not self.has_own_parts and not self.long_clock
+        self._bare = computation(structure, steps, (), x64) if bare else None
 
     @functools.cached_property
     def key(self) -> Hashable:
         if self.prints:
             return object()  # a digest cannot tell one Python function from another
         if self.has_own_parts:
-            return self.precision, self.digest
+            return self.x64, self.digest
         own = (*self.variables, self.measure.digest) if self.has_own_code else self.metrics
-        return self.structure, self.steps, self.precision, own
+        return self.structure, self.steps, self.x64, own
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -99,14 +93,14 @@ class Computation:
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         """The context to trace in, where JAX remembers only traces of the code as it is now."""
-        with jax.enable_x64(self.precision.x64), self._forgetting():
+        with jax.enable_x64(self.x64), self._forgetting():
             yield
 
     def batch(self, shared: list[Any], swept: Any, seed: Any, paths: Any) -> Batch:
         """Rows whose cells have the `shared` numbers, and each its part of any `swept` ones."""
         swept = [None] * len(shared) if swept is None else swept
         build = functools.partial(self.structure.build, shared)
-        return Batch.of(build, swept, seed, paths, self.precision.long_clock)
+        return Batch.of(build, swept, seed, paths, self.long_clock)
 
     def first_rows(self, batch: Batch) -> Path:
         """The rows before any step, in the dtypes that the steps will give them."""
@@ -136,7 +130,29 @@ class Computation:
 
     @functools.cached_property
     def step(self) -> Stage:
-        return self._bare.step if self._bare else self._trace_step(step)
+        """A step from the dtypes that steps give a path, if it starts with narrower ones."""
+        if self._bare:
+            return self._bare.step
+        stage = self._trace_step(step, self.start.results)
+        for _ in range(MOST_WIDENINGS):
+            if (wider := self._widened(stage)) is None:
+                break
+            stage = self._trace_step(step, wider)
+        return stage
+
+    def _widened(self, step: Stage) -> Any:
+        """A loop promotes a Python number. In 64 bits, so do we an array written for 32."""
+        before, tree = jax.tree.flatten(step.inputs[2])
+        if len(after := jax.tree.leaves(step.results)) != len(before):
+            return None  # which the loop will refuse
+        widens = [
+            a.shape == b.shape
+            and a.dtype != b.dtype
+            and (a.weak_type or (self.x64 and a.dtype.itemsize < b.dtype.itemsize))
+            for a, b in zip(before, after, strict=True)
+        ]
+        leaves = [b if wider else a for a, b, wider in zip(before, after, widens, strict=True)]
+        return jax.tree.unflatten(tree, leaves) if any(widens) else None
 
     @functools.cached_property
     def observation(self) -> Stage:
@@ -145,7 +161,7 @@ class Computation:
         def observed(*arguments: Any) -> list[Any]:
             return list(filter(eqx.is_inexact_array, jax.tree.leaves(observe(*arguments)[2])))
 
-        return self._trace_step(observed)
+        return self._trace_step(observed, self.path)
 
     @functools.cached_property
     def measure(self) -> Stage:
@@ -154,17 +170,12 @@ class Computation:
 
     @functools.cached_property
     def path(self) -> Any:
-        """The shapes of what changes along a path. A loop promotes a Python number in it."""
+        """The shapes of what changes along a path."""
         first = self.start.results
         weak = [x.dtype for x in jax.tree.leaves(first) if x.weak_type]
         if not self.has_own_parts and all(dtype.kind == "f" for dtype in weak):
             return first
-        leaves, tree = jax.tree.flatten(first)
-        later = jax.tree.leaves(self.step.results)
-        if len(later) != len(leaves):
-            return first  # which the loop will refuse
-        pairs = zip(leaves, later, strict=True)
-        return jax.tree.unflatten(tree, [b if a.weak_type else a for a, b in pairs])
+        return self.step.inputs[2]
 
     @property
     def variables(self) -> dict[str, jax.ShapeDtypeStruct]:
@@ -189,17 +200,33 @@ class Computation:
         """A checksum of the stages, which is the same in every process with the same software."""
         return digest([sorted(self.variables), *(stage.digest for stage in self.stages)])
 
+    def follow_randomness(self) -> bool:
+        """Whether any variable depends on a path's keys. Raises on a draw from a fixed key."""
+        start, noise, step, measure = self.stages
+        varies, _ = follow(start.traced.jaxpr, start.spread(False, True))
+        noisy, _ = follow(noise.traced.jaxpr, noise.spread(False, True, False))
+        while True:
+            inputs = step.spread(False, True, varies, noisy, False)
+            later = [
+                a or b for a, b in zip(varies, follow(step.traced.jaxpr, inputs)[0], strict=False)
+            ]
+            if later == varies or len(later) != len(varies):
+                break
+            varies = later
+        refuse_impure(_place(self.structure.hollow, "step"), "step", step.traced, inputs)
+        return any(follow(measure.traced.jaxpr, measure.spread(False, varies, False))[0])
+
     @property
     def _seen(self) -> list[Stage]:
         """The stages, less a built-in step, which is slow to trace and holds no surprise."""
         return self.stages if self.has_own_parts else [self.start, self.noise, self.measure]
 
     def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *given: function(*given[:-1], widened(given[-1], self.precision.long_clock))
+        return lambda *given: function(*given[:-1], widened(given[-1], self.long_clock))
 
-    def _trace_step(self, function: Callable[..., Any]) -> Stage:
+    def _trace_step(self, function: Callable[..., Any], path: Any) -> Stage:
         noise = jax.tree.map(lambda x: x.update(shape=x.shape[1:]), self.noise.results)
-        return self._trace("step", self._timed(function), _keys(), self.start.results, noise, N)
+        return self._trace("step", self._timed(function), _keys(), path, noise, N)
 
     def _trace(self, name: str, function: Callable[..., Any], *given: Any) -> Stage:
         """Trace a stage. Users' code that is new is traced twice, to see that it is pure."""
@@ -238,11 +265,9 @@ def in_its_context(function: Callable[..., Any]) -> Callable[..., Any]:
 _of_built_in_parts = remembered(Computation)
 
 
-def computation(
-    structure: Structure, steps: int, metrics: Metrics, precision: Precision
-) -> Computation:
+def computation(structure: Structure, steps: int, metrics: Metrics, x64: bool) -> Computation:
     make = _of_built_in_parts if is_built_in((structure.hollow, metrics)) else Computation
-    return make(structure, steps, metrics, precision)
+    return make(structure, steps, metrics, x64)
 
 
 @functools.cache

@@ -10,12 +10,16 @@ import numpy as np
 
 from jaxdpr._protocol import Method
 from jaxdpr._xla.tracing.ranges import OVERFLOWED, Interpreter, Range, Ranges
-from jaxdpr.study._plan.computation import Computation, Precision, Stage
+from jaxdpr.study._plan.computation import Computation, Stage
 from jaxdpr.study._plan.program import Program, group
 from jaxdpr.study._simulate import Cell, Metrics
 
 MARGIN = 8.0  # an error must span this many steps between neighbouring floats
 SQUARABLE = 1e15  # sizes within this factor of one can be squared and summed in float32
+WHY_64_BITS = (
+    "This study runs in 64 bits, since 32 would round its errors away or overflow its integers. "
+    "Write dtypes as `float` and `int`, or say how large the problem's values are in `magnitudes`."
+)
 UNIT, ZERO = Range(-1.0, 1.0), Range(0.0, 0.0)
 
 
@@ -28,19 +32,22 @@ def programs_in_enough_precision(
     """The programs of each method's cells. They share one precision, so that they share noise."""
     by_method = list(map(list, by_method))
 
-    def programs_in(precision: Precision) -> list[Program]:
-        each = (group(i, cells, steps, metrics, precision) for i, cells in enumerate(by_method))
+    def programs_in(x64: bool) -> list[Program]:
+        each = (group(i, cells, steps, metrics, x64) for i, cells in enumerate(by_method))
         return [program for programs in each for program in programs]
 
-    usual = Precision(bool(jax.enable_x64.value) or float64)
-    programs = programs_in(usual)
-    if any(_overflows(program, with_counters=True, surely=False) for program in programs):
-        programs = programs_in(Precision(x64=True, long_clock=True))
-        _report_overflows(programs)
-    elif not usual.x64 and not all(_is_resolved(p, np.float32) for p in programs):
-        programs = programs_in(Precision(x64=True))
-    if programs[0].computation.precision.x64:
-        _report_rounding(programs)
+    if not (jax.enable_x64.value or float64):
+        programs = programs_in(x64=False)
+        overflows = (_overflows(p, with_counters=True, surely=False) for p in programs)
+        if not any(overflows) and all(_is_resolved(p, np.float32) for p in programs):
+            return programs
+    try:
+        _report_overflows(programs := programs_in(x64=True))
+    except TypeError as error:
+        if not jax.enable_x64.value:
+            error.add_note(WHY_64_BITS)
+        raise
+    _report_rounding(programs)
     return programs
 
 
@@ -88,7 +95,7 @@ def _magnitudes(work: Computation, numbers: list[Any]) -> tuple[np.ndarray, np.n
     The state is taken as it is at the start, and what the arithmetic does not show as zero.
     """
     own, n = _ranges(numbers), Range(work.steps, work.steps)
-    path = _through(work.start, Interpreter(), own, None)
+    path = _through(work.start, Interpreter(ZERO), own, None)
     drawn = _through(work.noise, Interpreter(), own, None, None)
     noisy = [each if each and each.low < each.high else UNIT for each in drawn]
     middles = [Range(*[(each.low + each.high) / 2] * 2) for each in noisy]
@@ -120,7 +127,7 @@ def _overflows(program: Program, with_counters: bool, surely: bool = True) -> bo
 
 
 def _counters(work: Computation, own: Ranges, steps: int) -> Ranges:
-    """The range within these steps of each integer in the state that every step can add to."""
+    """The range in these steps of each integer of the state that a step adds to, or sets."""
     counts = [jnp.issubdtype(x.dtype, jnp.signedinteger) for x in jax.tree.leaves(work.path)]
 
     def after_one_step(top: int) -> Ranges:
@@ -130,12 +137,14 @@ def _counters(work: Computation, own: Ranges, steps: int) -> Ranges:
 
     if not any(counts):
         return [None] * len(counts)
-    return [
-        Range(0, a.high * (steps - 1))
-        if is_count and a and b and 0 < a.high == b.high - 9
-        else None
-        for is_count, a, b in zip(counts, after_one_step(0), after_one_step(9), strict=True)
-    ]
+
+    def bound(first: Range | None, later: Range | None) -> Range | None:
+        if not first or not later or not first.high > 0:
+            return None
+        return Range(0, first.high * (steps - 1 if later.high >= first.high + 9 else 1))
+
+    bounds = map(bound, after_one_step(0), after_one_step(9))
+    return [own if is_count else None for own, is_count in zip(bounds, counts, strict=True)]
 
 
 def _through(stage: Stage, interpreter: Interpreter, *inputs: Any) -> Ranges:

@@ -16,7 +16,7 @@ from jaxdpr._xla.compiler import jit_for_one_core
 from jaxdpr._xla.random_bits import as_words, from_words
 from jaxdpr._xla.tracing.fresh import remembered
 from jaxdpr._xla.tracing.jaxprs import digest
-from jaxdpr.study._plan.computation import Computation, Precision, computation, in_its_context
+from jaxdpr.study._plan.computation import Computation, computation, in_its_context
 from jaxdpr.study._plan.structure import Structure, count_bytes, split
 from jaxdpr.study._simulate import Cell, Metrics, seed_words, simulate
 
@@ -124,14 +124,14 @@ def group(
     cells: Iterable[tuple[Cell, list[int]]],
     steps: int,
     metrics: Metrics,
-    precision: Precision,
+    x64: bool,
 ) -> list[Program]:
     programs: dict[Structure, Program] = {}
     for cell, positions in cells:
-        with jax.enable_x64(precision.x64):
+        with jax.enable_x64(x64):
             structure, numbers = split(cell)
         if structure not in programs:
-            programs[structure] = Program(method, computation(structure, steps, metrics, precision))
+            programs[structure] = Program(method, computation(structure, steps, metrics, x64))
         programs[structure].cells.append(cell)
         programs[structure].numbers.append(numbers)
         programs[structure].positions.append(positions)

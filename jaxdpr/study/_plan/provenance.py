@@ -6,7 +6,6 @@ import hashlib
 import json
 from collections.abc import Mapping
 from importlib.metadata import version
-from pathlib import Path
 from platform import python_version
 from typing import Any
 
@@ -15,7 +14,6 @@ import jax
 import numpy as np
 
 import jaxdpr
-from jaxdpr._xla.compiler import PLAIN
 
 LONGEST_LISTED_ARRAY = 1000
 
@@ -43,14 +41,6 @@ def describe(value: Any) -> Any:
 def _versions() -> dict[str, str]:
     versions = {name: version(name) for name in ("jax", "jaxlib", "equinox", "numpy", "xarray")}
     return versions | {"jaxdpr": jaxdpr.__version__, "python": python_version()}
-
-
-@functools.cache
-def tracer() -> str:
-    """A checksum of the software that turns code into a traced program: JAX's, and our source."""
-    source = sorted(Path(__file__).parents[2].rglob("*.py"))
-    software = [repr((_versions(), PLAIN)).encode(), *(file.read_bytes() for file in source)]
-    return hashlib.sha256(b"".join(software)).hexdigest()[:24]
 
 
 def attributes(settings: Mapping[str, Any], platform: str) -> dict[str, str]:

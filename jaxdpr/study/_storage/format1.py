@@ -39,7 +39,7 @@ def manifest_of(folder: Path, root: dict[str, Any]) -> Manifest | None:
     return Manifest(
         identity=uuid.uuid4().hex,
         revision=0,
-        methods={name: ["", ""] for name in old["methods"]},
+        methods={name: ["", "", uuid.uuid4().hex] for name in old["methods"]},
         named=OLD_DIMENSION in cell_dims,
         axes={key: _labels(folder, key, arrays) for key in cell_dims if key != OLD_DIMENSION},
         record=record,

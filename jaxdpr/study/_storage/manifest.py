@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxdpr._xla import cache
 from jaxdpr._xla.tracing.jaxprs import digest
 from jaxdpr.study._analysis.summaries import ALGORITHM
 from jaxdpr.study._plan import provenance
@@ -40,6 +41,10 @@ class Stored(NamedTuple):
     methods: list[str]  # those that record it
     height: int
 
+    @property
+    def form(self) -> str:
+        return f"{self.dtype}{dict(zip(self.dims, self.shape, strict=True)) or ''}"
+
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
@@ -47,7 +52,7 @@ class Manifest:
 
     identity: str
     revision: int  # rises with each change, and is zero until the store has one of this format
-    methods: dict[str, list[str]]  # the software and the digest of each; "" names a lone method
+    methods: dict[str, list[str]]  # the software, digest and identity of each; a lone one is ""
     named: bool
     axes: dict[str, list[Any]]
     record: list[int]
@@ -70,7 +75,11 @@ class Manifest:
             present = [each for index, each in enumerate(names) if index not in absent]
             variables[name] = Stored(list(dims), list(shape), storable(dtype).name, present, height)
         methods = {
-            name: [provenance.tracer(), digest([p.digest for p in study.programs if p.method == i])]
+            name: [
+                cache.software(),
+                digest([p.digest for p in study.programs if p.method == i]),
+                uuid.uuid4().hex,
+            ]
             for i, name in enumerate(names)
         }
         return cls(
@@ -121,7 +130,7 @@ class Manifest:
         own, stored = asked.methods[method], self.methods.get(method, asked.methods[method])
         if own[0] != stored[0]:
             return Evidence.UNKNOWN
-        return Evidence.SAME if own == stored else Evidence.EDITED
+        return Evidence.SAME if own[1] == stored[1] else Evidence.EDITED
 
     def joined(self, asked: Self) -> Self:
         """This manifest with the methods and variables that `asked` adds. Other changes raise."""
@@ -133,7 +142,10 @@ class Manifest:
         for name, new in asked.variables.items():
             old = variables.get(name, new)
             variables[name] = old._replace(methods=list(dict.fromkeys(old.methods + new.methods)))
-        methods, attrs = self.methods | asked.methods, self.attrs | self._later_versions(asked)
+        methods = self.methods | {
+            name: [*own[:2], self.methods.get(name, own)[2]] for name, own in asked.methods.items()
+        }
+        attrs = self.attrs | self._later_versions(asked)
         joined = dataclasses.replace(self, methods=methods, variables=variables, attrs=attrs)
         return joined._with_settings(method=self._settings["method"] | asked._settings["method"])
 
@@ -148,13 +160,18 @@ class Manifest:
         One that only one side has is left to the rerun, so that a store outlives a new field.
         """
         old, new = self._facts(), asked._facts()
+        if asked.promoted and old["precision"] != new["precision"]:
+            raise StoreError(
+                "the store holds this study in float32, which is too coarse for it, so it now runs "
+                "in float64. Use another store; open_store() still reads this one."
+            )
         for name in new:
             if name in old and old[name] != new[name]:
                 yield f"{name} is {_short(new[name])}, but {_short(old[name])} in the store"
         for name in self.variables.keys() & asked.variables.keys():
             was, now = self.variables[name], asked.variables[name]
             if was[:2] != now[:2] or not np.can_cast(now.dtype, was.dtype):
-                yield f"{name!r} is {now.dtype} {now[:2]}, but {was.dtype} {was[:2]} in the store"
+                yield f"{name!r} is {now.form}, but {was.form} in the store"
         for name in RESERVED & self.variables.keys():
             yield f"the store has a variable {name!r}, which is now a name that results keep"
 

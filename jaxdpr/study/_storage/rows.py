@@ -1,8 +1,8 @@
 """Reading and writing the rows of a store, each of which is checked against its own checksums.
 
 A row is one path, or one section, of one cell. It has a checksum for each variable and one for its
-status, which also cover the store's identity and the row's place. So a file that is torn, outdated
-or from another store cannot pass for the right one.
+status, which also cover the row's place and a random identity of its method. So a file that is
+torn, outdated or from another store cannot pass for the right one.
 """
 
 import functools
@@ -43,8 +43,10 @@ class Rows:
 
     def names(self, cell: Index) -> list[str]:
         """The status, and the variables that the cell's method records."""
-        method = list(self.manifest.methods)[cell[0] if self.manifest.named else 0]
-        return [name for name, array in self.arrays.items() if method in array.methods]
+        return [name for name, array in self.arrays.items() if self._method(cell) in array.methods]
+
+    def _method(self, cell: Index) -> str:
+        return list(self.manifest.methods)[cell[0] if self.manifest.named else 0]
 
     def shape(self, name: str) -> tuple[int, ...]:
         """That of one row."""
@@ -172,7 +174,8 @@ class Rows:
         words = values.reshape(len(rows), math.prod(values.shape[1:])).view("<u4")
         labels = np.arange(rows.start, rows.stop)
         labels = labels if self.ends is None else self.ends[labels]
-        salt, stride = _random_words(f"{self.manifest.identity} {name} {list(cell)}", 2)
+        identity = self.manifest.methods[self._method(cell)][2]
+        salt, stride = _random_words(f"{identity} {name} {list(cell)}", 2)
         sums = np.einsum("rw,w->r", words, _weights(words.shape[1]), dtype=np.uint64)
         return ((sums + labels.astype(np.uint64) * stride + salt) >> 32).astype("<u4")
 

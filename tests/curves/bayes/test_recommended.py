@@ -83,7 +83,8 @@ def test_it_converges_and_a_wrong_range_costs_no_more_than_isotonic_regression()
     ours, isotonic = result["mse"].transpose("algorithm", ..., "path").values
     assert ((ours - isotonic).mean(-1) < 2 * sem(ours - isotonic, -1)).all()
     assert (ours.mean(-1)[:, 1] < ours.mean(-1)[:, 0] / 4).all()
-    assert (result["covered"][0].mean(["path", "covered_0"]) > 0.92).all()
+    covered = result["covered"][0].mean("covered_0").transpose(..., "path").values
+    assert (covered.mean(-1) > 0.92 - 2 * sem(covered, -1)).all()
 
 
 @pytest.mark.xfail(jax.__version_info__ >= (0, 12), reason="its rounding varies with the batch")

@@ -54,6 +54,7 @@ SAME = {
     "blank rows": CLEAN.replace("\n", "\n\n , ,\n"),
     "stray spaces": CLEAN.replace(",", " , ").replace("\n", " \n"),
     "spaces after quotes": CLEAN.replace("NA,", ' "NA" ,'),
+    "a heading on two lines": CLEAN.replace("vans", '"vans\n"', 1).replace("depot", '"\ndepot"'),
     "letter case": CLEAN.replace(HEADER, HEADER.upper()),
     "separate accents": CLEAN.replace("ü", "u\u0308", 1).replace("û", "u\u0302"),
     "trailing separators": HEADER + "".join(LINES).replace("\n", ",\n"),
@@ -97,11 +98,11 @@ def test_encodings(read, text, encoding):
 
 
 @pytest.mark.parametrize("name", ["é", "Århus", "São João", "Œuvre – “Süd”", "Ÿvré €"])
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("end", ["", "\n"], ids=["odd", "even"])
-def test_the_accents_of_a_tiny_file_survive(read, name, encoding, end):
-    table = read(f"g,y\n{name},1{end}", encoding, {"group": "g", "y": "y"})
-    assert rows_of(table) == [(name, 1)]
+def test_the_accents_of_a_tiny_file_survive_or_are_in_doubt(read, name):
+    text, roles = f"g,y\n{name},1\n", {"group": "g", "y": "y"}
+    assert rows_of(read(text, "utf-8", roles)) == [(name, 1)]
+    assert "if names look wrong, give encoding" in read(text, "cp1252", roles).notes[0]
+    assert rows_of(read(text, "cp1252", roles, encoding="cp1252")) == [(name, 1)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -110,26 +111,31 @@ def test_an_accent_late_in_a_large_file_survives(read, encoding):
     assert rows_of(read(text, encoding, {"group": "g", "y": "y"}))[-1] == ("Mühlbach", 2)
 
 
-@pytest.mark.parametrize("cell", ["£12.50", "12,50 €"])
-def test_a_currency_sign_in_windows_1252(read, cell):
-    assert rows_of(read(f"x;y\n1;{cell}\n", "cp1252", {"x": "x", "y": "y"})) == [(1, 12.5)]
+def test_a_currency_sign_in_windows_1252(read):
+    assert rows_of(read(SAME["currency"], "cp1252")) == ROWS
 
 
 def test_byte_order_marks_of_either_kind_or_none(read):
     assert rows_of(read("\ufeff" + CLEAN, "utf-16-be")) == ROWS
     assert rows_of(read(CLEAN, "utf-8-sig", encoding="utf-8")) == ROWS
-    assert rows_of(read(CLEAN, "utf-16-le", encoding="utf-16-le")) == ROWS
-    with pytest.raises(ValueError, match="give --encoding, such as utf-16-le"):
-        read(CLEAN, "utf-16-le")
+    assert rows_of(read(CLEAN, "utf-16-le")) == ROWS
 
 
-def test_another_code_page_is_pointed_out_and_can_be_given(read):
-    text = "склад;y\nСевер;1\n"
-    with pytest.raises(ValueError, match="give --encoding"):
-        read(text, "cp1251", {"group": "склад", "y": "y"})
-    assert "give --encoding" in read(text, "cp1251", {"y": "y"}).notes[0]
-    table = read(text, "cp1251", {"group": "склад", "y": "y"}, encoding="windows-1251")
-    assert rows_of(table) == [("Север", 1)]
+def test_another_code_page_is_found_and_named(read):
+    table = read("склад;расходы\nСевер;1\nВосток;2\n", "cp1251", {"group": "склад", "y": "расходы"})
+    assert rows_of(table) == [("Север", 1), ("Восток", 2)]
+    assert "1251" in table.notes[0]
+
+
+def test_points_between_commas_are_never_ambiguous_and_between_semicolons_always(read):
+    text, roles = "x,y\n1,12.345\n2,48.125\n3,100\n", {"x": "x", "y": "y"}
+    assert (read(text, roles=roles).columns["y"].tolist(), read(text, roles=roles).notes) == (
+        [12.345, 48.125, 100],
+        (),
+    )
+    with pytest.raises(ValueError, match=r"'12\.345' is ambiguous"):
+        read(text.replace(",", ";"), roles=roles)
+    assert read(text.replace(",", ";"), roles=roles, decimal="comma").columns["y"][0] == 12345
 
 
 REFUSED = [
@@ -142,9 +148,12 @@ REFUSED = [
     (with_costs("1_000", "2", "3", "4"), "row 2, column 'coût'"),
     (with_costs("01.02.2024", "2", "3", "4"), "row 2, column 'coût'"),
     (with_costs("1,5", "2.5", "3", "4"), "row 3, column 'coût'.*decimal mark is ','"),
-    (with_costs("1.234", "2", "3", "4"), "row 2, column 'coût'.*give --decimal"),
-    (with_costs("2", '"1,234"', "3", "4", separator=","), "row 3, column 'coût'.*give --decimal"),
-    (with_costs("1.234", "987", "3", "4", separator="\t"), "row 2, column 'coût'.*--decimal"),
+    (with_costs("1.234", "2", "3", "4"), "row 2, column 'coût'.*give decimal='point'"),
+    (
+        with_costs("2", '"1,234"', "3", "4", separator=","),
+        "row 3, column 'coût'.*give decimal='point'",
+    ),
+    (with_costs("1.234", "987", "3", "4", separator="\t"), "row 2, column 'coût'.*give decimal"),
     (with_costs("5%", "0.05", "3%", "4%"), "row 3, column 'coût'.*unit of '5%'"),
     (with_costs("$5", "6", "7 €", "8"), r"row 4, column 'coût'.*unit of '\$5'"),
     (CLEAN.replace("2155.5", "2,155.5"), "row 2 has 4 cells, and the header 3"),
@@ -182,7 +191,6 @@ def test_thousands_are_read_when_the_separator_and_the_other_cells_agree(read):
     for text in (
         with_costs('"1,234"', "987", "3", "4", separator=","),
         with_costs('"$1,234"', "$2", "$3", "$4", separator=","),
-        with_costs("1.234", "987", "3", "4"),
     ):
         table = read(text)
         assert table.columns["y"][0] == 1234
@@ -234,7 +242,7 @@ def test_a_total_is_never_kept_or_left_out_in_silence(read):
     series, y = "day,y\n1,5\n2,6\n3,7\n", {"y": "y"}
     for end, kept, note in [
         ("Total,18\n", 3, "Left out row 5"),
-        (",18\n", 3, "Left out row 5"),
+        (",18\n", 4, "Kept row 5"),
         ("6,18\n", 4, "Kept row 5"),
         ("Week total,40\n4,8\n", 5, "Kept row 5"),
     ]:
@@ -256,7 +264,7 @@ def test_workbooks(tmp_path):
     june = book.copy_worksheet(page)
     june.title, june["C5"] = "June", datetime.date(2026, 1, 2)
     book.save(path)
-    with pytest.raises(ValueError, match="'May', 'June' all have these columns; give --sheet"):
+    with pytest.raises(ValueError, match="'May', 'June' all have these columns; give sheet"):
         read_table(path, **ROLES)
     assert rows_of(read_table(path, **ROLES, sheet="may")) == ROWS
     with pytest.raises(ValueError, match="row 5, column 'Vans': '2026-01-02"):

@@ -13,8 +13,8 @@ import xarray as xr
 
 import jaxdpr as jd
 from jaxdpr import stepsizes as ss
+from jaxdpr._xla import cache
 from jaxdpr.study import StoreError
-from jaxdpr.study._plan import provenance
 from tests.study import toy
 from tests.study.toy import Constant, Mean
 
@@ -132,9 +132,9 @@ def test_an_edit_that_changes_no_stored_path_is_checked_once(store, computed):
 def test_other_software_extends_a_store_only_if_it_agrees(store, monkeypatch):
     options = {"problem": ss.NoisySignal(1.0), "method": ss.Harmonic(), "store": store}
     first = toy.run(**options)
-    monkeypatch.setattr(provenance, "tracer", lambda: "a later release")
+    monkeypatch.setattr(cache, "software", lambda: "a later release")
     xr.testing.assert_equal(toy.run(paths=20, **options).isel(path=slice(16)), first)
-    monkeypatch.setattr(provenance, "tracer", lambda: "one that changed a rule")
+    monkeypatch.setattr(cache, "software", lambda: "one that changed a rule")
     monkeypatch.setattr(ss.Harmonic, "at", lambda self, n: 1 / n)
     with pytest.raises(StoreError, match="the software has changed"):
         toy.run(paths=160, chunk_size=160, **options)  # a new size, so that it is compiled anew
@@ -172,6 +172,50 @@ def test_a_key_that_is_made_from_the_clock_alone_is_refused():
         toy.run(method=told(lambda key, y, n: y + jax.random.normal(jax.random.fold_in(KEY, n))))
 
 
+def test_a_fixed_key_in_the_world_is_refused_and_a_seeded_generator_reported():
+    class Keyed(Constant):
+        def init(self, key):
+            return jax.random.PRNGKey(0)
+
+        def observe(self, world, action, noise, n):
+            world, own = jax.random.split(world)
+            return world, jax.random.normal(own)
+
+    class Seeded(Constant):
+        def observe(self, world, action, noise, n):
+            return world, np.random.default_rng(42).normal()
+
+    with pytest.raises(jd.ContractError, match="has hidden randomness"):
+        toy.run(Keyed())
+    with pytest.warns(UserWarning, match="all paths are the same"):
+        toy.run(Seeded())
+
+
+@pytest.mark.parametrize("change", [lambda x, by: x + by / 8, lambda x, by: (x > 0) * 10**6 + by])
+def test_a_small_edit_of_a_large_value_is_no_rounding(store, change):
+    def run(by, paths):
+        metrics = {"own": lambda now: change(now.estimate, by)}
+        with jax.numpy_dtype_promotion("standard"):
+            return toy.run(Constant(1e5, 10.0), steps=2, paths=paths, metrics=metrics, store=store)
+
+    run(0, 16)
+    with pytest.raises(StoreError, match="'own' differs"):
+        run(1, 32)
+
+
+def test_other_software_must_agree_in_every_cell(store, monkeypatch):
+    def run(cap):
+        metrics = {"capped": lambda now: jnp.minimum(now.estimate, cap)}
+        return toy.run(
+            store=store, metrics=metrics, grid={"problem.value": [0.0, 50.0, *np.arange(1.0, 7)]}
+        )
+
+    run(100.0)
+    monkeypatch.setattr(cache, "software", lambda: "a later release")
+    with pytest.raises(StoreError, match="'capped' differs"):
+        run(30.0)
+
+
 def test_a_host_callback_is_refused():
     with pytest.raises(jd.ContractError, match="calls back to Python"):
         toy.run(method=told(lambda key, y, n: jax.pure_callback(abs, y, y)))
@@ -207,7 +251,7 @@ def test_poisson_takes_every_key_as_given():
             return super().tell(key, state[0], action, y + extra.astype(float), n), kept
 
         def estimate(self, state):
-            return super().estimate(state[0])
+            return super().estimate(state[0]) + 0 * jax.random.poisson(state[1], 1.0).astype(float)
 
     errors = toy.run(Counts(), Keeper(), steps=10, paths=1000, record=[10])["error"]
     assert errors.mean() == pytest.approx(6, abs=4 * 0.03)

@@ -54,6 +54,71 @@ def test_float64_is_taken_just_where_it_is_needed(problem, method, steps, promot
     assert plan(problem, method, steps=steps, paths=1).promoted == promoted
 
 
+@pytest.mark.parametrize("mean", [jnp.sum, jnp.cos, jnp.log, jax.nn.sigmoid, jnp.cbrt])
+def test_a_large_mean_is_seen_through_other_functions(mean):
+    class Through(Constant):
+        def observe(self, world, action, noise, n):
+            return world, 1e7 * mean(self.value + jnp.zeros(1)).sum() + jnp.log1p(
+                self.sigma
+            ) * noise
+
+    assert plan(Through(), Mean(), steps=100, paths=1).promoted
+
+
+def test_code_that_was_written_for_32_bits_runs_in_64():
+    class Window(jd.Method):
+        def init(self, key, known):
+            return jnp.zeros((4, 1)), jnp.zeros((), jnp.float32), jnp.int32(0)
+
+        def tell(self, key, state, action, y, n):
+            last = jax.lax.dynamic_update_slice(state[0], y.reshape(1, 1), (n % 4, 0))
+            return last, state[1] + (y - state[1]) / n, state[2] + last.argmax()
+
+        def estimate(self, state):
+            return state[1]
+
+    with jax.numpy_dtype_promotion("standard"):
+        found = run(Constant(1e8), Window())
+    xr.testing.assert_allclose(found, run(Constant(0.0)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "counted",
+    [
+        lambda count, y, n: count + (y > -99).astype(int),
+        lambda count, y, n: count + jax.nn.one_hot(n % 2, 2, dtype=int),
+        lambda count, y, n: 0 * count + n,
+    ],
+)
+def test_counts_of_any_making_are_watched(counted):
+    class Counting(Mean):
+        def init(self, key, known):
+            return jnp.zeros(2, int)
+
+        def tell(self, key, state, action, y, n):
+            return counted(state, y, n)
+
+        def estimate(self, state):
+            return jnp.prod(jnp.stack([state.sum(), state.sum() + 1])).astype(float)
+
+    assert [plan(Constant(0.0), Counting(), steps=n, paths=1).promoted for n in (999, 10**5)] == [
+        False,
+        True,
+    ]
+
+
+def test_a_branch_that_ends_early_is_no_overflow():
+    early = {
+        "early": lambda now: jax.lax.cond(
+            now.n < 9, lambda: 1.0 / (now.n**6).astype(float), lambda: 0.0
+        )
+    }
+    assert run(steps=10_000, paths=2, record=[2], metrics=early)["early"][0].values.tolist() == [
+        1 / 64,
+        0,
+    ]
+
+
 def test_a_promoted_study_has_the_errors_of_one_near_zero():
     far, near = (curves.NoisyCurve(x + TRUTH, 4.0) for x in (1e9, 0))
     result = run(far, curves.Isotonic())

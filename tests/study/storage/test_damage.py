@@ -86,6 +86,17 @@ def test_a_whole_file_from_elsewhere_is_found(store, source):
     xr.testing.assert_identical(run(store), whole)
 
 
+def test_a_backup_laid_over_a_store_leaves_no_rows_of_a_later_method(store):
+    first, backup = {"mean": RULES["mean"]}, store.with_name("backup")
+    run(store, rules=first)
+    shutil.copytree(store, backup)
+    run(store)
+    shutil.copytree(backup, store, dirs_exist_ok=True)
+    other = first | {"harmonic": jd.stepsizes.Harmonic()}
+    run(store, 8, other)
+    xr.testing.assert_equal(run(store, rules=other), run(None, rules=other))
+
+
 def test_a_store_that_lost_both_manifests_is_left_alone(store):
     run(store)
     for name in ("zarr.json", "jaxdpr.json"):

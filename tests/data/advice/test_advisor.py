@@ -217,9 +217,7 @@ def test_a_budget_between_the_measured_levels_is_met():
     frame = FLEET[FLEET.vans.isin([1, 6])]
     suggestion = advisor(frame).ask()
     assert suggestion.allocation == cheapest(believed(suggestion), 10)
-    assert "those between are on offer" in suggestion.notes[0]
-    with pytest.raises(ValueError, match=r"with gaps.*--levels"):
-        advisor(frame, levels=[6]).ask()
+    assert advisor(frame, levels=[6]).ask().allocation == {"007": 6, "NA": 1, "Süd": 1}
 
 
 def test_it_can_start_from_nothing():
@@ -242,28 +240,35 @@ def one_curve(sign=1, **options):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_price_is_paid_for_each_unit_of_x(sign):
     suggestion = one_curve(sign, price=3.5).ask()
-    assert suggestion.allocation == {"all": 4}
+    assert suggestion.allocation["all"] == pytest.approx(10 / np.log(2) / 3.5, abs=0.7)
     assert suggestion.curves["all"].levels.tolist() == DOSES.tolist()
     assert sign * suggestion.expected_cost == pytest.approx(20 - 14, abs=2)
     assert one_curve(sign, price=0.1).ask().notes[-1].startswith("The highest level")
 
 
+def test_a_curve_that_crosses_zero_stays_tame_between_its_levels():
+    own = one_curve(target=20).ask().offered["all"]
+    assert_allclose(own.fit, 10 * np.log2(own.levels), atol=2)
+
+
 def test_a_target_takes_the_least_level_that_reaches_it():
-    assert one_curve(target=15).ask().allocation == {"all": 4}
-    assert one_curve(target=20).ask().measure_next[0].level == 4
+    assert one_curve(target=15).ask().allocation["all"] == pytest.approx(2**1.5, rel=0.1)
+    assert one_curve(target=15, levels=DOSES).ask().allocation == {"all": 4}
+    assert 3 <= one_curve(target=20).ask().measure_next[0].level <= 5
     assert "expected to reach the target" in one_curve(target=50).ask().notes[-1]
 
 
 REFUSED = [
-    ({"budget": 19}, "add up to between 3 and 18; --levels adds more"),
-    ({"budget": 6.5}, "--budget 6.5: .* between 3 and 18, with gaps; the nearest .* is 6;"),
-    ({"price": 1}, "only one of --budget and --price"),
-    ({"group": None}, "give --group"),
-    ({"decreasing": False}, "cost falls as vans grows; add --decreasing"),
-    ({"most": {"Nord": 3}}, "--most names 'Nord', and the groups are 007, NA, Süd"),
+    ({"budget": 2}, "no allocation meets budget=2: the least levels on offer take 3"),
+    ({"unit_cost": {"NA": 2}}, "unit_cost has no cost for 007, Süd"),
+    ({"unit_cost": 0}, "unit_cost must be positive"),
+    ({"price": 1}, "only one of budget and price"),
+    ({"group": None}, "give group"),
+    ({"decreasing": False}, "cost falls as vans grows; add decreasing=True"),
+    ({"most": {"Nord": 3}}, "most names 'Nord', and the groups are 007, NA, Süd"),
     ({"least": 7}, "leave '007' none of its levels"),
-    ({"sigma": 0}, "--sigma must be positive"),
-    ({"y_range": (5, 1)}, "--y-range must be a low and a higher number"),
+    ({"sigma": 0}, "sigma must be positive"),
+    ({"y_range": (5, 1)}, "y_range must be a low and a higher number"),
     ({"method": curves.Isotonic(outcome=curves.Poisson())}, "cost in row 0 is 191.25.* whole"),
     ({"method": curves.Isotonic(), "y_range": (0, 1)}, "give your method its own prior"),
     ({"method": curves.Isotonic(sigma=2.0), "sigma": 3}, "give the noise only once"),
@@ -272,10 +277,10 @@ REFUSED = [
         {"method": curves.DPR(TRUTH, 2), "frame": FLEET.assign(w=2), "weight": "w"},
         "rows cannot have weights",
     ),
-    ({"frame": FLEET[FLEET.vans == 3], "levels": LEVELS}, "give --y-range LOW HIGH, or measure"),
+    ({"frame": FLEET[FLEET.vans == 3], "levels": LEVELS}, "give y_range, or measure"),
     ({"sigma": 1e-300}, "too far apart for float64"),
     ({"levels": range(1, 202)}, "201 levels, and the limit for advice is 200"),
-    ({"frame": FLEET[:18][FLEET.vans[:18] < 3], "budget": 4}, "too little data.*give --sigma"),
+    ({"frame": FLEET[:18][FLEET.vans[:18] < 3], "budget": 4}, "too little data.*give sigma"),
     ({"frame": FLEET.assign(cost=FLEET.cost.mask(FLEET.depot == "NA"))}, "'NA' has no complete"),
     ({"frame": {"depot": range(1001), "vans": 1, "cost": 1}}, "the limit for advice is 1,000"),
 ]
@@ -288,7 +293,7 @@ def test_what_cannot_be_answered_says_what_to_change(options, message):
 
 
 def test_a_batch_that_would_take_minutes_is_refused():
-    with pytest.raises(ValueError, match="--batch must be at most 416"):
+    with pytest.raises(ValueError, match="batch must be at most 416"):
         advisor(levels=range(1, 201)).ask(batch=1000)
 
 

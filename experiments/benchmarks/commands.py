@@ -1,9 +1,10 @@
-"""Seconds that each command takes from a new process, compilation included.
+"""Seconds that each command takes from a new process: at first, and once its program is cached.
 
-Usage: python experiments/benchmarks/commands.py [CASE ...]. All cases take about two minutes.
+Usage: python experiments/benchmarks/commands.py [CASE ...]. All cases take about five minutes.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,7 +17,7 @@ import pandas as pd
 
 MILLION = 1_000_000
 CURVES = "--x x --y y --group depot --decreasing"
-TARGET = "target --x x --y y --target 100 --slope-bounds -20 -1"
+TARGET = "target --x x --y y --target 100"
 
 
 def fleet(rows: int, groups: int = 5, levels: int = 12) -> Callable[[], pd.DataFrame]:
@@ -38,12 +39,18 @@ def as_accounts(make: Callable[[], pd.DataFrame]) -> Callable[[], pd.DataFrame]:
 CASES = {
     "help": ("--help", None),
     "fit": (f"fit {CURVES}", fleet(120)),
+    "fit-reach": (f"fit {CURVES} --reach 99", fleet(120)),
     "suggest": (f"suggest {CURVES} --budget 30", fleet(120)),
     "suggest-price": (f"suggest {CURVES} --price 5 --batch 8", fleet(120)),
     "smooth": ("smooth --y y", fleet(120)),
     "target": (TARGET, fleet(120)),
     "fit-million": (f"fit {CURVES}", fleet(MILLION)),
     "fit-million-levels": ("fit --x x --y y --decreasing", fleet(MILLION, 1, MILLION)),
+    "fit-reach-million-levels": (
+        "fit --x x --y y --decreasing --reach 99",
+        fleet(MILLION, 1, MILLION),
+    ),
+    "suggest-million-levels": (f"suggest {CURVES} --budget 5e5", fleet(MILLION, 4, MILLION // 4)),
     "suggest-million": (f"suggest {CURVES} --budget 30", fleet(MILLION)),
     "suggest-million-accounts": (f"suggest {CURVES} --budget 30", as_accounts(fleet(MILLION))),
     "smooth-million": ("smooth --y y", fleet(MILLION)),
@@ -53,15 +60,18 @@ CASES = {
 }
 
 
-def seconds(case: str, folder: Path) -> float:
+def seconds(case: str, folder: Path) -> list[float]:
     command, make = CASES[case]
     arguments = command.split()
     if make is not None:
         make().to_csv(folder / "table.csv", index=False)
         arguments += ["--json", str(folder / "table.csv")]
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "jaxdpr", *arguments], check=True, capture_output=True)
-    return time.perf_counter() - began
+    environment, times = os.environ | {"JAXDPR_CACHE": tempfile.mkdtemp(dir=folder)}, []
+    for _ in range(2):
+        began, line = time.perf_counter(), [sys.executable, "-m", "jaxdpr", *arguments]
+        subprocess.run(line, check=True, capture_output=True, env=environment)
+        times.append(round(time.perf_counter() - began, 2))
+    return times
 
 
 if __name__ == "__main__":
@@ -69,5 +79,5 @@ if __name__ == "__main__":
         sys.exit(f"no such case: {', '.join(sorted(unknown))}; there are {', '.join(CASES)}")
     with tempfile.TemporaryDirectory() as folder:
         for case in sys.argv[1:] or CASES:
-            figures = {"case": case, "seconds": round(seconds(case, Path(folder)), 2)}
+            figures = {"case": case, "seconds": seconds(case, Path(folder))}
             print(json.dumps(figures), flush=True)

@@ -8,6 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdpr import stepsizes
+from jaxdpr._numbers import checks
+from jaxdpr._xla.cache import kept_jit
 from jaxdpr.data._answers import Answer
 from jaxdpr.data._reading.dates import oldest_first
 from jaxdpr.data._reading.tables import DataTable, read_table
@@ -43,12 +45,14 @@ def smooth(
         keep_order: Take the rows as they stand, whatever their dates.
         reading: `decimal`, `encoding` and `sheet`, as for `read_table`.
     """
+    if initial is not None:
+        checks.finite(option("initial"), initial := checks.real(initial))
     table = read_table(data, y=y, **reading)
     table.without_gaps(at_least_one=True)
     order, notes = _order(table, keep_order)
     rule, observed = stepsizes.BAKF() if rule is None else rule, table.columns["y"][order]
     with jax.enable_x64():
-        estimate, stepsize = jax.device_get(stepsizes.smooth(rule, observed, initial))
+        estimate, stepsize = jax.device_get(kept_jit(stepsizes.smooth, rule, observed, initial))
     assumed = (f"The oldest row comes first, and the rule is {type(rule).__name__}.",)
     notes = table.notes + notes
     return Smoothing(table.names, assumed, notes, table.rows[order], observed, estimate, stepsize)

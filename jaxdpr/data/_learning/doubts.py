@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.special import fdtrc, stdtrit
 
 from jaxdpr.curves._noise.model import LEAST_FREEDOM
 from jaxdpr.data._learning.deciding import Fitted
@@ -94,6 +93,10 @@ def is_bent(places: Places, fitted: Fitted) -> Bool[np.ndarray, " group"]:
     miss = np.where(places.weight > 0, places.mean - fitted.estimate, 0) / fitted.noise.sigma
     freedom = np.maximum((places.weight > 0).sum(1) - 1, 1)
     ratio = (places.weight * miss**2).sum(1) / freedom
+    if (ratio <= 1).all():
+        return ratio > 1
+    from scipy.special import fdtrc
+
     chance = fdtrc(freedom, np.clip(fitted.noise.freedom[:, 0], 1, 1e9), ratio)
     return noise_is_shown(fitted) & (chance < MISFIT_BELOW)
 
@@ -122,8 +125,11 @@ def doubt_direction(
     is_reversed = bool(
         against.sum() > CERTAIN_TREND * len(against) ** 0.5 and np.median(against) > 0
     )
-    freedom = np.clip(fitted.noise.freedom[:, 0], 2, 1e6)
-    turned = turn.clarity > -stdtrit(freedom, FALSE_TURN / len(groups))
+    if (turned := turn.clarity > CLEAR_TREND).any():
+        from scipy.special import stdtrit  # which is slow to load, and seldom needed
+
+        freedom = np.clip(fitted.noise.freedom[:, 0], 2, 1e6)
+        turned = turn.clarity > -stdtrit(freedom, FALSE_TURN / len(groups))
     if turned.any() or np.median(turn.clarity) > (CLEAR_TREND + 0.5 if is_reversed else np.inf):
         turned = turned if turned.any() else turn.clarity > CLEAR_TREND
         first = turned.argmax()

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from scipy.special import chdtrc, fdtrc, stdtrit
 
 from jaxdpr import design
+from jaxdpr._xla.cache import kept_jit
 from jaxdpr.data._answers import Curve, Estimate
 from jaxdpr.design._intervals.autoregression import CORRELATIONS, fit_over_correlations
 
@@ -63,7 +65,9 @@ def line_root(
         bounds = np.sort([slope / UNBOUNDED, slope * UNBOUNDED])
     # The starting levels (0, 1) are never used, because the table supplies the first measurements.
     method = design.IteratedLeastSquares(bounds, (0, 1), confidence=confidence)
-    advice = design.advise(method, levels, responses, target, correlated)
+    with jax.enable_x64():
+        arguments = method, levels, responses, float(target), bool(correlated)
+        advice = jax.device_get(kept_jit(design.advise, *arguments))
     root, slope, (low, high) = advice.root, float(advice.diagnostics["slope"]), advice.interval
     if is_free:
         shift = _shift_by_a_bend(levels, responses - target, root, slope)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
 
 from jaxdpr.data._learning.tally import Tally, copied, lookalikes, numbered, tally_rows
 from jaxdpr.data._learning.wild import find_wild
@@ -80,4 +79,8 @@ def _dispersion(tally: Tally) -> float:
     varies = (tally.mean > 0) & (tally.mean < 1) & (tally.weight > tally.rows)
     freedom, mean = (tally.rows[varies] - 1).sum(), tally.mean[varies]
     squares = (tally.squares[varies] / (mean * (1 - mean))).sum()
-    return squares / freedom if freedom and chdtrc(freedom, squares) < OVERDISPERSED_BELOW else 1.0
+    if squares <= freedom:
+        return 1.0
+    from scipy.special import chdtrc  # which is slow to load
+
+    return squares / freedom if chdtrc(freedom, squares) < OVERDISPERSED_BELOW else 1.0

@@ -81,7 +81,7 @@ def _curves(figure: Figure, result: Any, options: argparse.Namespace) -> dict[st
         )
         _scale_to_levels(ax, own.levels[own.count > 0] if own.count.any() else own.levels)
         ax.set_title(plain(name) if "group" in result.names else "")
-        panels[name] = finish(ax, result.names["x"], result.names["y"])
+        panels[name] = finish(ax, result.names["x"], result.response)
     return panels
 
 
@@ -94,7 +94,7 @@ def _advice(figure: Figure, result: Any, options: argparse.Namespace) -> None:
             ax.plot(levels, heights, "*", color="C1", markersize=12, zorder=5, label="measure next")
         if name in result.allocation:
             ax.axvline(result.allocation[name], color="C2", linestyle="--", label="deploy now")
-        finish(ax, result.names["x"], result.names["y"])
+        finish(ax, result.names["x"], result.response)
 
 
 def _series(figure: Figure, result: Any, options: argparse.Namespace) -> None:
@@ -126,4 +126,4 @@ def _line(figure: Figure, result: Any, options: argparse.Namespace) -> None:
             linewidth=0,
             label=f"{_band(result)} of the level",
         )
-    finish(ax, result.names["x"], result.names["y"])
+    finish(ax, result.names["x"], result.response)

@@ -123,7 +123,7 @@ def _as_text(result: Fit, readings: Readings) -> str:
             for k in ("mean", "fit", "low", "high")
         ),
     ]
-    y = names["y"] + (f" out of {names['trials']}" if "trials" in names else "")
+    y, names = result.response, {**names, "y": result.response}
     title = f"The fit of {y}, with {100 * result.confidence:g}% intervals:\n"
     parts = [title + table(columns, (names.get("group"), groups), of=sum(lengths))]
     for kind, by_group in readings.items():
@@ -139,7 +139,9 @@ def _as_text(result: Fit, readings: Readings) -> str:
             (names[found], cells(found)),
         ]
         columns += [(end, cells(end)) for end in ("low", "high")]
-        title = f"At these {names['x']}:" if kind == "at" else f"Where {y} reaches these:"
+        title = (
+            f"At the given {names['x']}:" if kind == "at" else f"Where {y} reaches the given value:"
+        )
         labels = names.get("group"), [name for name, _ in shown]
         parts.append(f"{title}\n{table(columns, labels, of=len(points))}")
     return "\n\n".join(parts)

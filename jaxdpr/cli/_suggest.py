@@ -52,7 +52,7 @@ def _as_columns(result: Suggestion) -> list[Column]:
         (result.names["x"], levels),
         ("rows so far", _at(result, "count", places)),
         ("expected gain", [each.value for each in result.measure_next] + [None] * deployed),
-        (f"expected {result.names['y']}", _at(result, "fit", places)),
+        (f"expected {result.response}", _at(result, "fit", places)),
         *((end, _at(result, end, places)) for end in ("low", "high")),
     ]
 
@@ -85,7 +85,7 @@ def _measuring(result: Suggestion, options: argparse.Namespace) -> str:
 def _deploying(result: Suggestion, options: argparse.Namespace) -> str:
     names, places = result.names, result.allocation.items()
     scales = [result.offered[name].resolution for name in result.allocation]
-    headings = {"fit": f"expected {names['y']}", "low": "low", "high": "high"}
+    headings = {"fit": f"expected {result.response}", "low": "low", "high": "high"}
     columns: list[Column] = [
         (names["x"], list(result.allocation.values())),
         *(

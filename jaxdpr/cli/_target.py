@@ -46,4 +46,4 @@ def _as_text(result: Targeting, goal: float) -> str:
     labels = ["measure next at", "best estimate", f"{share} interval from", f"{share} interval to"]
     rows = table([(result.names["x"], levels)], ("", labels))
     beyond = " (beyond the data)" * result.beyond_data
-    return f"For {result.names['y']} to be {plain(goal)}{beyond}:\n{rows}"
+    return f"For {result.response} to be {plain(goal)}{beyond}:\n{rows}"

@@ -41,6 +41,11 @@ class Answer:
     assumed: tuple[str, ...]
     notes: tuple[str, ...]
 
+    @property
+    def response(self) -> str:
+        """What the curve is of: y or, with trials, their share."""
+        return self.names["y"] + (f"/{self.names['trials']}" if "trials" in self.names else "")
+
 
 class Estimate(NamedTuple):
     """An `estimate`, and an interval from `low` to `high`. An end that is unknown is infinite."""

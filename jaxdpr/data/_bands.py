@@ -19,9 +19,19 @@ class Band(NamedTuple):
     increasing: bool
     bounds: tuple[float, float]
 
+    @property
+    def _open_at_zero(self) -> Curve:
+        """No round level is near enough to a zero dose, so the curve may jump anywhere after it."""
+        if len(x := self.curve.levels) < 2 or x[0] != 0:
+            return self.curve
+        own = self.curve.including(x[1] * 1e-9).including(x[1] * (1 - 1e-9))
+        ahead, behind = (own.high, own.low) if self.increasing else (own.low, own.high)
+        ahead[1], behind[2] = ahead[3], behind[0]
+        return own
+
     def at(self, x: np.ndarray) -> Estimate:
         """Beyond the measured levels, only the direction of the curve is known."""
-        own = self.curve
+        own = self._open_at_zero
         with np.errstate(invalid="ignore"):
             fit, low, high = (np.interp(x, own.levels, v) for v in (own.fit, own.low, own.high))
         before, after = x < own.levels[0], x > own.levels[-1]
@@ -31,7 +41,7 @@ class Band(NamedTuple):
 
     def reach(self, y: np.ndarray) -> Estimate:
         """The interval holds each x whose own interval holds y. Past the data it has no end."""
-        own, sign = self.curve, 1 if self.increasing else -1
+        own, sign = self._open_at_zero, 1 if self.increasing else -1
         ahead, behind = (own.high, own.low) if self.increasing else (own.low, own.high)
         estimate, low, high = (
             _crossing(own.levels, sign * curve, sign * y, side)

@@ -48,6 +48,8 @@ class Fit(Answer):
         The estimate is NaN if that x lies outside the measured levels.
         """
         checks.finite(option("reach"), y, ndim=None)
+        for chance in np.ravel(y) if "trials" in self.names else ():
+            checks.within(f"with {option('trials')}, {option('reach')}", chance, 0, 1)
         return {name: band.reach(np.asarray(y, float)) for name, band in self._bands.items()}
 
     @functools.cached_property

@@ -97,7 +97,7 @@ def target(
     else:
         band = _band(table, rows, rising, confidence, correlated, notes)
         found, slope = _on_the_curve(band, target)
-        curve, assumed = band.curve, "A curve, since a straight line does not fit"
+        curve, assumed = band.curve, "A curve, since the data do not show a straight line"
     root, low, high = map(float, found)
     next_level = float(np.clip(root, -np.inf if least is None else least, most))
     if next_level != root:
@@ -167,6 +167,8 @@ def _on_the_line(
             f"The data's own slope, {rounded(slope)}, is outside {option('slope_bounds')} "
             f"({some(list(map(plain, bounds)))}); the answer is only as good as the bounds."
         )
+    elif len(np.unique(levels)) == 2:
+        notes.append("Two levels cannot show whether the response is straight.")
     if np.isinf([found.low, found.high]).any():
         few = "Too little data to estimate the noise: the interval needs three rows."
         notes.append(

@@ -67,7 +67,7 @@ def curve(
         ax.errorbar(x, by_level("means", means), bars, fmt="o", color=color, label=name, **style)  # type: ignore[arg-type]
     if truth is not None:
         ax.plot(x, by_level("truth", truth), color="black", linestyle="--", label="truth", zorder=4)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=x.dtype.kind in "iu"))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=bool((x % 1 == 0).all())))
     return finish(ax, "level", "value")
 
 

@@ -58,6 +58,24 @@ def test_an_ed50_is_at_most_twice_as_uncertain_as_a_log_logistic_fit_says():
     assert 1 < np.median(ratios) < 2
 
 
+@pytest.mark.parametrize("half", [0.01, 0.25])
+def test_a_crossing_between_zero_and_the_first_dose_is_not_guessed(half):
+    rng, doses, hits = np.random.default_rng(0), np.repeat([0.0, 1, 3, 10, 30], 3), []
+    for _ in range(25):
+        rows = {"x": doses, "y": rng.binomial(100, doses / (doses + half)), "n": 100}
+        found = fit(rows, x="x", y="y", trials="n")
+        reach, at = found.reach(0.5)["all"], found.at(half)["all"]
+        hits.append([reach.low <= half <= reach.high, at.low <= 0.5 <= at.high])
+    assert all(map(covers, np.transpose(hits)))
+
+
+def test_two_levels_do_not_prove_a_line():
+    x = np.repeat([1.0, 9], 6)
+    y = np.random.default_rng(0).normal(100 * x / (x + 2.44), 2)
+    low, high = target({"x": x, "y": y}, x="x", y="y", target=50).interval
+    assert low < 2.44 < high
+
+
 def test_past_the_data_only_the_direction_is_known():
     rows, _ = draw(np.random.default_rng(0), 2 + LEVELS / 10, False)
     found = fit(rows, x="x", y="y")

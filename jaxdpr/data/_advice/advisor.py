@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -11,7 +12,7 @@ import numpy as np
 
 from jaxdpr import curves
 from jaxdpr._numbers import checks
-from jaxdpr.data._advice.log import Log, already_held
+from jaxdpr.data._advice.log import Log, not_yet_held
 from jaxdpr.data._advice.loop import FIRST_LEVELS, Place, Row, Simulator, opening
 from jaxdpr.data._advice.question import Question, Settings
 from jaxdpr.data._advice.suggestion import Suggestion, explain
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 LARGEST_BATCH = 1_000
 PARALLEL_BATCH = 4
+ROLES = "x", "y", "weight", "trials", "group"
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -109,16 +111,26 @@ class Advisor:
 
     @property
     def data(self) -> "pd.DataFrame":
-        """A copy of the complete rows. With the same options, it gives the same advisor."""
+        """A copy of the rows in use. With the same options, it gives the same advisor."""
         import pandas as pd
 
-        return pd.DataFrame(self._table.without_gaps()).rename(columns=self._table.names)
+        table = self._table
+        kept = table.complete | (table.awaiting & self._settings.pending)
+        return pd.DataFrame({table.names[k]: column[kept] for k, column in table.columns.items()})
 
     def tell(
         self, x: Any, y: Any, *, group: Any = None, weight: Any = None, trials: Any = None
     ) -> Self:
-        """Return a new advisor with this measurement, or these arrays of measurements, added."""
-        given = {"x": x, "y": y, "weight": weight, "trials": trials, "group": group}
+        """Return a new advisor with this measurement, or these arrays of measurements, added.
+
+        With `pending`, a y of NaN starts a measurement, and a result ends one at the same place.
+        """
+        told = self._with_rows(dict(zip(ROLES, (x, y, weight, trials, group), strict=True)))
+        if self._settings.pending:
+            object.__setattr__(told, "_table", _settled(told._table, len(self._table.rows)))
+        return told
+
+    def _with_rows(self, given: dict[str, Any]) -> Self:
         for role, value in given.items():
             if (value is None) == (role in self._table.names):
                 raise ValueError(
@@ -194,8 +206,8 @@ class Advisor:
         simulate = Simulator(simulator, names, self._settings.levels, executor)
         if written := None if log is None else Log(log, names):
             logged = written.read()
-            held, done = already_held(self._table, logged), len(logged["y"])
-            advisor = self._with_results({role: column[held:] for role, column in logged.items()})
+            lacking, done = not_yet_held(self._table, logged), len(logged["y"])
+            advisor = self._with_results({role: column[lacking] for role, column in logged.items()})
         rows: list[Row] = []
 
         def keep(row: Row) -> None:
@@ -221,7 +233,7 @@ class Advisor:
         return advisor
 
     def _with_results(self, columns: dict[str, Any]) -> Self:
-        table = (told := self.tell(**columns))._table
+        table = (told := self._with_rows(dict.fromkeys(ROLES) | columns))._table
         simulated = (*table.simulated, *range(len(self._table.rows), len(table.rows)))
         object.__setattr__(told, "_table", dataclasses.replace(table, simulated=simulated))
         return told
@@ -241,3 +253,20 @@ class Advisor:
         if cost is not None and has_begun and advice.best_value < cost:
             return []
         return [(group, level) for group, level, _ in advice.measure_next]
+
+
+def _settled(table: DataTable, old: int) -> DataTable:
+    """The table without the rows under way whose results are among those after the first `old`."""
+    groups = table.columns.get("group", [""] * len(table.rows))
+    places = [(name.casefold(), x) for name, x in zip(groups, table.columns["x"], strict=True)]
+    ended = Counter(places[index] for index in np.flatnonzero(table.complete) if index >= old)
+    kept = np.ones(len(places), bool)
+    for index in np.flatnonzero(table.awaiting[:old]):
+        kept[index] = ended[places[index]] <= 0
+        ended[places[index]] -= 1
+    return dataclasses.replace(
+        table,
+        columns={role: column[kept] for role, column in table.columns.items()},
+        rows=table.rows[kept],
+        simulated=tuple((np.cumsum(kept) - 1)[list(table.simulated)]),
+    )

@@ -2,16 +2,20 @@
 
 import csv
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from jaxdpr.data._reading.entries import as_name, as_text_cell
 from jaxdpr.data._reading.tables import DataTable, read_table
 
-UNMISTAKABLE = 8  # rows of whole numbers; fewer could match others by chance
+# A table is taken to come from a log if it has this many of its first rows in order, or if this
+# share of the table is in the log.
+UNMISTAKABLE, MOSTLY = 8, 0.9
 
 
 class Log:
@@ -65,16 +69,32 @@ class Log:
             os.fsync(file.fileno())
 
 
-def already_held(table: DataTable, logged: Mapping[str, np.ndarray]) -> int:
-    """How many of the log's first rows the table holds, in one stretch.
+def not_yet_held(table: DataTable, logged: Mapping[str, np.ndarray]) -> Bool[np.ndarray, " row"]:
+    """Which of the log's rows the table lacks.
 
-    It does if it was read from the log, or comes from an earlier run with it.
+    It has those that were read from the log, or came from an earlier run with it. A row of whole
+    numbers may match another by chance, so it counts only if there is more to show for it.
     """
-    held = table.without_gaps()
-    own, wanted = (np.column_stack([rows["x"], rows["y"]]).tobytes() for rows in (held, logged))
-    low, high = 0, len(logged["y"])
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if wanted[: 16 * middle] in own else (low, middle - 1)
-    is_plain = low >= min(UNMISTAKABLE, len(logged["y"]), len(held["y"]))
-    return low if is_plain or (logged["y"][:low] % 1).any() else 0
+    held, wanted = _keys(table.without_gaps()), _keys(logged)
+    simulated = np.isin(np.flatnonzero(table.complete), table.simulated)
+    typed = [key for key, own in zip(held, simulated, strict=True) if not own]
+    start = wanted[:UNMISTAKABLE]
+    is_copy = (Counter(typed) & Counter(wanted)).total() >= MOSTLY * len(typed) or (
+        len(start) == UNMISTAKABLE
+        and any(typed[i : i + UNMISTAKABLE] == start for i in range(len(typed)))
+    )
+    unmatched = Counter(
+        key for key, own in zip(held, simulated, strict=True) if own or is_copy or key[-1] % 1
+    )
+    lacking = np.ones(len(wanted), bool)
+    for index, key in enumerate(wanted):
+        lacking[index] = unmatched[key] <= 0
+        unmatched[key] -= 1
+    return lacking
+
+
+def _keys(rows: Mapping[str, np.ndarray]) -> list[tuple[str, float, float]]:
+    """Each row's group, x and y, to the digits that a spreadsheet keeps."""
+    groups = [name.casefold() for name in rows.get("group", [""] * len(rows["x"]))]
+    x, y = ([float(f"{value:.12g}") for value in rows[role]] for role in "xy")
+    return list(zip(groups, x, y, strict=True))

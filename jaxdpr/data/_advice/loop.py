@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxdpr._numbers import checks
 from jaxdpr.data._advice.question import Question
 from jaxdpr.data._reading.entries import as_name
 from jaxdpr.data._wording import plain
@@ -73,11 +74,11 @@ class Simulator:
     def _row(self, place: Place, result: Callable[[], Any]) -> Row:
         call = f"simulator({', '.join(map(repr, self._arguments(place)))})"
         try:
-            y = result()
+            y: Any = result()
         except Exception as error:
             error.add_note(f"It was raised by {call}.")
             raise
-        y, trials = y if "trials" in self.names and isinstance(y, tuple) else (y, 1)
+        y, trials = _successes(y, call) if "trials" in self.names else (y, 1)
         y = y.item() if getattr(y, "shape", None) == () else y
         if not isinstance(y, numbers.Real) or not math.isfinite(y):
             raise ValueError(f"{call} must return one finite number, and gave {y!r}")
@@ -89,6 +90,13 @@ class Simulator:
             "trials": plain(trials),
         }
         return {role: row[role] for role in self.names}
+
+
+def _successes(result: Any, call: str) -> tuple[float, float]:
+    pair = checks.real(result)
+    if np.shape(pair) != (2,) or pair is result or (pair % 1).any() or not 0 <= pair[0] <= pair[1]:
+        raise ValueError(f"{call} must return (successes, trials), and gave {result!r}")
+    return pair[0], pair[1]
 
 
 def _takes_two(function: Callable[..., Any]) -> bool:

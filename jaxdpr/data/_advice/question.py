@@ -126,9 +126,7 @@ class Question:
 
     @functools.cached_property
     def _under_way(self) -> np.ndarray:
-        columns = self.table.columns
-        waiting = np.isnan(columns["y"]) & ~np.isnan(columns["x"]) & self.settings.pending
-        return waiting & (columns["group"] != "") if self.grouped else waiting
+        return self.table.awaiting & self.settings.pending
 
     @property
     def notes(self) -> tuple[str, ...]:

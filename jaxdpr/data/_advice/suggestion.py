@@ -64,12 +64,10 @@ def explain(question: Question, findings: Findings, batch: int | None) -> Sugges
         question.groups,
     )
     notes = list(question.notes)
-    if doubt := doubt_direction(names, groups, places, findings.curves, settings.falls):
+    is_demand = settings.revenue is not None
+    if doubt := doubt_direction(names, groups, places, findings.curves, settings.falls, is_demand):
         if doubt.certain:
-            hint = "; for a price, give the units sold as y" * (
-                settings.revenue is not None or settings.price is not None
-            )
-            raise ValueError(f"the {doubt.text}{hint if 'neither' in doubt.text else ''}")
+            raise ValueError(f"the {doubt.text}")
         notes.append(f"The {doubt.text}.")
     offered = curves = as_curves(groups, places, findings.curves)
     allocation, total, error = {}, None, None
@@ -166,8 +164,9 @@ def _describe_levels(places: Places, groups: Groups) -> str:
     def span(row: np.ndarray, grain: float) -> str:
         if len(row) == 1:
             return f"only {plain(row[0])}"
-        is_listed = np.isinf(grain) or (grain == 1 and len(row) > np.ptp(row))
-        which = len(row) if is_listed else "any whole number" if grain == 1 else "any"
+        is_whole = grain == 1 and not (row % 1).any()
+        is_listed = np.isinf(grain) or (is_whole and len(row) > np.ptp(row))
+        which = len(row) if is_listed else "any whole number" if is_whole else "any"
         return f"{which} from {plain(row[0])} to {plain(row[-1])}"
 
     rows = (row[own] for row, own in zip(places.level, places.allowed, strict=True))
@@ -223,6 +222,8 @@ def _on_deploying(
             where = _where(groups, short)
             remarks.append(f"No level on offer is expected to reach the target{where}.")
         return remarks
+    if settings.revenue is not None and (losing := levels <= settings.revenue).any():
+        remarks.append(f"No price on offer is above the cost{_where(groups, losing)}.")
     for end, index in [("highest", -1), *[("lowest", 0)] * (settings.revenue is not None)]:
         if (at_end := levels == question.places.level[:, index]).any():
             where = _where(groups, at_end)

@@ -115,6 +115,7 @@ def doubt_direction(
     places: Places,
     fitted: Fitted,
     decreasing: bool,
+    is_demand: bool = False,
 ) -> Doubt | None:
     """Whether y turns back, or else runs against the stated direction."""
 
@@ -137,6 +138,9 @@ def doubt_direction(
         text = (
             f"data are not monotone{where(turned)}: {names['y']} {course} as {names['x']} grows, "
             f"turning near {plain(turn.level[first])}, so neither direction fits"
+        ) + (
+            f" (if it is revenue, give the units sold as y, with {option('revenue', True)})"
+            * bool(turn.is_peak[first])
         )
         return Doubt(text, turned, certain=True)
     if not (clear := against > (0 if is_reversed else CLEAR_TREND)).any():
@@ -144,8 +148,9 @@ def doubt_direction(
     seen, stated, fix = (
         ("rises", "decreasing", "drop") if decreasing else ("falls", "increasing", "add")
     )
+    remedy = f"{fix} {option('decreasing', True)} if that is right"
     text = (
         f"data run against the stated direction ({stated}){where(clear)}: {names['y']} {seen} as "
-        f"{names['x']} grows; {fix} {option('decreasing', True)} if that is right"
+        f"{names['x']} grows; {'y must be the units sold' if is_demand else remedy}"
     )
     return Doubt(text, clear, is_reversed)

@@ -24,10 +24,13 @@ def is_geometric(levels: np.ndarray) -> bool:
     return bool(np.median(levels) - levels[0] < GEOMETRIC * np.ptp(levels))
 
 
-def ladder(measured: np.ndarray, count: int, whole: bool, top: float = np.inf) -> np.ndarray:
+def ladder(
+    measured: np.ndarray, count: int, whole: bool, top: float = np.inf, below: float = 1.0
+) -> np.ndarray:
     """Up to about `count` round levels within the measured ones, with few of them above `top`.
 
-    They are evenly spaced, and closer together toward a measured level near zero.
+    They are evenly spaced, and closer together toward a measured level near zero. After a measured
+    zero, they begin at the next level divided by `below`.
     """
     low, high = measured[0], measured[-1]
     if high - low <= 1e-9 * abs(high):
@@ -39,7 +42,11 @@ def ladder(measured: np.ndarray, count: int, whole: bool, top: float = np.inf) -
         step = round_step((top - low) / (count * (0.4 if is_geometric(measured) else 0.75)))
         rungs = [_multiples(low, top, step)]
         if low >= 0:
-            rungs.append(_by_factors(measured[measured > 0][0], 4 * step, count - len(rungs[0])))
+            rungs.append(
+                _by_factors(
+                    measured[1] / below if low == 0 else low, 4 * step, count - len(rungs[0])
+                )
+            )
     if top < high:
         rungs.append(_multiples(top, high, round_step((high - low) / (count / 4))))
     levels = np.unique(np.concatenate(rungs).round() if whole else np.concatenate(rungs))

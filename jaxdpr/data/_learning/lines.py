@@ -27,8 +27,8 @@ def own_slope(levels: np.ndarray, responses: np.ndarray) -> float:
 def line_fits(levels: np.ndarray, responses: np.ndarray, correlated: bool, bounds: Any) -> bool:
     """Whether a cubic fits no better than a line does, and the noise is the same along it."""
     degree = min(3, len(np.unique(levels)) - 1, len(levels) - 3)
-    if degree < 2:
-        return True
+    if degree < 2:  # nothing could show a bend, so only bounds or a lack of rows speak for a line
+        return bounds is not None or len(levels) < 5
     u, y = (levels - levels.mean()) / levels.std(), responses - responses.mean()
     rows = np.column_stack([np.vander(u, degree + 1, increasing=True), y])
     if correlated:

@@ -19,6 +19,7 @@ LARGEST_WORK, USUAL_WORK = 10**8, 2 * 10**6  # groups × levels³
 MOST_SHARED_LEVELS = 50
 RUNGS = 12, 48  # the fewest and the most round levels that advice puts between the measured ones
 FINE_RUNGS, FINE_PLACES = 96, 2 * 10**5  # the same for reading a curve, and in all its groups
+BELOW, FINE_BELOW = 4, 30  # how far they reach below the first level after a zero
 PADDED_TO = 16  # levels, so that a new one seldom needs a new program
 SLOPE_WINDOW = 5  # places
 
@@ -142,7 +143,10 @@ def finely(tally: Tally) -> Places:
     """Levels that lie close enough together for a curve to be read off between them."""
     count = int(np.clip(FINE_PLACES // len(tally.groups), RUNGS[0], FINE_RUNGS))
     rows = [
-        np.union1d(own if len(own) <= count / 2 else own[[0, -1]], ladder(own, count, whole=False))
+        np.union1d(
+            own if len(own) <= count / 2 else own[[0, -1]],
+            ladder(own, count, False, below=FINE_BELOW),
+        )
         for own in tally.split(tally.level)
     ]
     level, present = _padded(rows, _rounded_up(max(map(len, rows)), 4 * PADDED_TO))
@@ -221,7 +225,7 @@ def _rungs(own: np.ndarray, count: int, whole: bool, top: float, low: float, hig
     """Round levels between the measured ones, and the limits themselves where they fall between."""
     limits = np.array([np.ceil(low), np.floor(high)] if whole else [low, high])
     return np.union1d(
-        ladder(own, count, whole, top), limits[(own[0] < limits) & (limits < own[-1])]
+        ladder(own, count, whole, top, BELOW), limits[(own[0] < limits) & (limits < own[-1])]
     )
 
 

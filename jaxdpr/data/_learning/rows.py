@@ -48,10 +48,11 @@ def measurements(
                 "intervals allow for that."
             )
     elif not keep_wild and (wild := find_wild(group, x, y, weight, increasing, trusted)).any():
+        values, levels = (some(list(map(plain, column[wild]))) for column in (y, x))
         notes.append(
-            f"Left out {at_rows(rows[wild])}, whose {table.names['y']} of "
-            f"{some([plain(value) for value in y[wild]])} is far from all the others. Correct it, "
-            f"or give {option('keep_wild', True)} if it is real."
+            f"Left out {at_rows(rows[wild])}, whose {table.names['y']} of {values} at "
+            f"{table.names['x']} {levels} is far from the others. Correct it, or give "
+            f"{option('keep_wild', True)} if it is real."
         )
         group, x, y, weight, rows = (column[~wild] for column in (group, x, y, weight, rows))
     tally = tally_rows(groups, group, x, y, weight, once and "trials" not in columns)

@@ -97,9 +97,8 @@ def _from_text(content: bytes, wanted: Sequence[str], encoding: str | None) -> R
     try:
         text = content.decode(str(read_as)).removeprefix("\ufeff")
     except (LookupError, UnicodeError):
-        raise ValueError(
-            f"it cannot be read as text in {read_as}; give {option('encoding')}"
-        ) from None
+        kind = f"text in {read_as}" if read_as else "text"
+        raise ValueError(f"it cannot be read as {kind}; give {option('encoding')}") from None
     # Try each line as the start of the header, so that a stray quote in a title cannot swallow it.
     head = list(itertools.islice(_lines(text[: csv.field_size_limit()]), HEADER_WITHIN))
     spaced = len(wanted) > 1 and not set(SEPARATORS) & set("".join(head))

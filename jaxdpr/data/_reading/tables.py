@@ -68,6 +68,12 @@ class DataTable:
     def complete(self) -> Bool[np.ndarray, " row"]:
         return ~np.logical_or.reduce(list(map(_gaps, self.columns.values())))
 
+    @property
+    def awaiting(self) -> Bool[np.ndarray, " row"]:
+        """The rows that say where to measure, and have no y."""
+        placed = [~_gaps(column) for role, column in self.columns.items() if role in ("x", "group")]
+        return np.logical_and.reduce([_gaps(self.columns["y"]), *placed])
+
     def without_gaps(self, at_least_one: bool = False) -> dict[str, np.ndarray]:
         complete = self.complete
         if at_least_one and not complete.any():

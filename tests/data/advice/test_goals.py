@@ -138,6 +138,8 @@ def test_trials_under_way_move_the_advice_on():
     assert following.value == pytest.approx(planned[3].value)
     assert waiting.ask().allocation == advisor.ask().allocation
     assert waiting.ask().notes[0].startswith("Counted 3 rows with no y as under way")
+    assert waiting.data["y"].isna().sum() == 3
+    assert waiting.tell(levels[0], 20.0, group=groups[0]).data["y"].isna().sum() == 2
 
 
 def test_the_next_dose_lies_where_the_crossing_is_uncertain():

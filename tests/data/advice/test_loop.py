@@ -65,6 +65,29 @@ def test_a_log_resumes_and_never_counts_a_row_twice(tmp_path):
     assert "'=North" in set(pd.read_csv(log)["depot"])
 
 
+def test_rows_of_the_log_are_known_in_any_order_and_among_others(tmp_path):
+    simulator, log = Depots(), tmp_path / "runs.csv"
+    told = run(EMPTY, simulator, 10, log=log).tell(3, 50.0, group="Total")
+    assert len(run(run(told, simulator, 14, log=log), simulator, 14, log=log).data) == 15
+    edited = pd.read_csv(log).sort_values("vans")[1:].round(13)
+    assert len(run(Advisor(edited, **OPTIONS), simulator, 14, log=log).data) == 14
+
+
+def test_whole_numbers_that_match_the_log_by_chance_are_all_kept(tmp_path):
+    rng, log = np.random.default_rng(0), tmp_path / "runs.csv"
+    start = Advisor({"x": np.resize([1, 2, 3], 60), "y": rng.integers(2, size=60)}, x="x", y="y")
+    first = run(start, lambda _: rng.integers(2), 12, log=log)
+    assert [len(run(x, abs, 12, log=log).data) for x in (start, first)] == [72, 72]
+
+
+@pytest.mark.parametrize("result", [1, (12, 10), (0.5, 3), ("1", "2")])
+def test_what_is_no_count_of_successes_never_reaches_the_log(tmp_path, result):
+    advisor = Advisor(x="dose", y="dead", trials="n", levels=[1, 2])
+    with pytest.raises(ValueError, match=r"must return \(successes, trials\)"):
+        run(advisor, lambda _: result, 2, log=tmp_path / "runs.csv")
+    assert pd.read_csv(tmp_path / "runs.csv").empty
+
+
 def test_a_log_of_the_users_own_keeps_its_columns(tmp_path):
     (log := tmp_path / "runs.csv").write_text("Cost,who,depot,vans\n150.5,Ann,Total,1")
     assert len(run(EMPTY, Depots(), 3, log=log).data) == 3

@@ -41,7 +41,7 @@ def curve(
         interval: The ends (low, high) of a band.
         truth: The curve that is being estimated.
         label: The name of the estimate in the legend.
-        band: That of the interval, if it is to have one.
+        band: The name of the interval in the legend, if it is to have one.
     """
     checks.finite("levels", levels, ndim=1)
     order = np.argsort(levels)

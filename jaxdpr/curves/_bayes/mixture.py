@@ -96,8 +96,9 @@ def _fit(
 
     start, steps, prior, correction, is_kin = models.build(data, axes, own, kin)
     filtered, evidence = filter_up(start, steps, Message(*(x[:, None] for x in data)))
-    evidence -= scales.objection(mean, weight / noise.sigma**2)[None]
-    of_scale, within = _weigh(TEMPER * (evidence + correction), prior)
+    objection = scales.objection(mean, weight / noise.sigma**2)[None]
+    log_evidence = TEMPER * (evidence + correction - objection)
+    of_scale, within = _weigh(log_evidence, prior, objection > 1)
     f, band = smooth_down(filtered, steps, lambda here: _mix_models(here, within))
     means, slopes = scales.back(f)
     common = (
@@ -121,11 +122,13 @@ def _hinted(hint: Hint, scales: Scales, mean: Array, weight: Array) -> tuple[Ext
     return Extent((low + high) / 2, rise), trust
 
 
-def _weigh(log_evidence: Array, prior: Array) -> tuple[Array, Array]:
+def _weigh(log_evidence: Array, prior: Array, is_closed: Array) -> tuple[Array, Array]:
     """The posterior probability of each scale, and of each model given its scale.
 
     The fleet has one model, which each region follows unless it strays and draws its own. The
     small biases of the evidence add up over many regions, so a large fleet's vote is scaled down.
+    A region to which the curved scale is closed votes on the shape alone, since the others' means
+    may still keep to one side of zero.
     """
     shape = log_evidence.shape
     log_evidence, prior = (x.reshape(-1, *x.shape[2:]) for x in (log_evidence, prior))
@@ -133,12 +136,15 @@ def _weigh(log_evidence: Array, prior: Array) -> tuple[Array, Array]:
     smallness = models.smallness(shape[2])
     say, stray = smallness**0.5, STRAY * smallness
     follows = (1 - stray) * alone / prior
-    votes = computed_once(lambda: say * over_regions(jnp.log(follows + stray)) + jnp.log(prior))()
-    fleets = computed_once(jnp.divide)(softmax(votes, jnp.isfinite(votes)), follows + stray)
+    ballot = (follows + stray).reshape(shape)
+    ballot = jnp.where(is_closed, ballot[:, :1], ballot).reshape(follows.shape)
+    votes = computed_once(lambda: say * over_regions(jnp.log(ballot)) + jnp.log(prior))()
+    fleets = computed_once(jnp.divide)(softmax(votes, jnp.isfinite(votes)), ballot)
     p = fleets * follows + stray * alone * computed_once(total)(fleets)[None]
     p = p.reshape(shape) + 1e-30
     of_scale = computed_once(total)(p)
     within = (1 - RESERVE) * p / of_scale[None]
+    of_scale /= of_scale[:1] + of_scale[1:]
     return of_scale, within.at[models.MOST_FLEXIBLE].add(RESERVE)
 
 

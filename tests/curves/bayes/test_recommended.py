@@ -16,6 +16,7 @@ from jaxdpr.curves import (
     recommended,
     smooth_posterior,
 )
+from jaxdpr.curves._bayes.mixture import _weigh
 
 PRIOR = SortedUniform(0.0, 200.0)
 W3 = 20 + 170 * np.exp(-np.arange(12) / np.array([1.5, 2.5, 4, 6, 9])[:, None])
@@ -127,6 +128,13 @@ def test_units_and_gaps_and_real_weights():
     assert (np.diff([low, estimate, high]) <= 0).all()
     assert (np.diff([low, estimate, high], axis=0) > 0).all()
     assert plain.std[-1] > plain.std[-2]
+
+
+def test_a_region_beyond_zero_leaves_the_scale_of_the_others_open():
+    objection = np.float32([[[0, 0, 0], [80, 0, 0]]])  # scales × regions
+    evidence, prior = np.repeat(-objection, 7, 0), np.full((7, 2, 3), 1 / 14, np.float32)
+    of_scale, _ = jax.jit(_weigh)(evidence, prior, objection > 0)
+    np.testing.assert_allclose(of_scale, [[1, 0.5, 0.5], [0, 0.5, 0.5]], atol=1e-5)
 
 
 def test_too_many_levels_are_refused():

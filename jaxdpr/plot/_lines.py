@@ -52,7 +52,7 @@ def recorded_only(summary: xr.DataArray) -> xr.DataArray:
         return summary
     absent = summary[ALGORITHM].isin(absent_methods(summary))
     if absent.all():
-        raise ValueError(f"{summary.name!r} is not recorded by {absent['method'].values.tolist()}")
+        raise ValueError(f"{summary.name!r} is not recorded by {absent[ALGORITHM].values.tolist()}")
     return summary.isel({ALGORITHM: ~absent.values}) if absent.ndim else summary
 
 

@@ -139,7 +139,7 @@ def test_a_file_holds_the_numbers_of_the_json(jaxdpr, line):
     found = jaxdpr(f"{line} --json --out a.csv").json
     assert jaxdpr(f"{line} --out a.xlsx").status == 0
     table = pd.read_csv("a.csv")
-    pd.testing.assert_frame_equal(table, pd.read_excel("a.xlsx"))
+    pd.testing.assert_frame_equal(table, pd.read_excel("a.xlsx", engine="openpyxl"))
     if line == FIT:
         np.testing.assert_allclose(table["low"], [x for own in found.values() for x in own["low"]])
     elif line == SUGGEST:

@@ -106,7 +106,8 @@ def test_a_method_may_have_no_state():
         def estimate(self, state):
             return 1.0
 
-    assert (run(method=Guess())["error"] == -2).all()
+    with pytest.warns(UserWarning, match="all paths are the same"):
+        assert (run(method=Guess())["error"] == -2).all()
 
 
 def test_a_state_that_starts_as_a_python_zero_is_not_truncated():

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import os
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +11,7 @@ import numpy as np
 
 from jaxdpr import curves
 from jaxdpr._numbers import checks
-from jaxdpr.data._advice.log import Log, not_yet_held
+from jaxdpr.data._advice.log import Log, left_over, not_yet_held
 from jaxdpr.data._advice.loop import FIRST_LEVELS, Place, Row, Simulator, opening
 from jaxdpr.data._advice.question import Question, Settings
 from jaxdpr.data._advice.suggestion import Suggestion, explain
@@ -259,11 +258,9 @@ def _settled(table: DataTable, old: int) -> DataTable:
     """The table without the rows under way whose results are among those after the first `old`."""
     groups = table.columns.get("group", [""] * len(table.rows))
     places = [(name.casefold(), x) for name, x in zip(groups, table.columns["x"], strict=True)]
-    ended = Counter(places[index] for index in np.flatnonzero(table.complete) if index >= old)
-    kept = np.ones(len(places), bool)
-    for index in np.flatnonzero(table.awaiting[:old]):
-        kept[index] = ended[places[index]] <= 0
-        ended[places[index]] -= 1
+    ended = (places[index] for index in np.flatnonzero(table.complete) if index >= old)
+    kept, started = np.ones(len(places), bool), np.flatnonzero(table.awaiting[:old])
+    kept[started] = left_over((places[index] for index in started), ended)
     return dataclasses.replace(
         table,
         columns={role: column[kept] for role, column in table.columns.items()},

@@ -3,7 +3,7 @@
 import csv
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -83,14 +83,19 @@ def not_yet_held(table: DataTable, logged: Mapping[str, np.ndarray]) -> Bool[np.
         len(start) == UNMISTAKABLE
         and any(typed[i : i + UNMISTAKABLE] == start for i in range(len(typed)))
     )
-    unmatched = Counter(
+    matching = (
         key for key, own in zip(held, simulated, strict=True) if own or is_copy or key[-1] % 1
     )
-    lacking = np.ones(len(wanted), bool)
-    for index, key in enumerate(wanted):
-        lacking[index] = unmatched[key] <= 0
+    return left_over(wanted, matching)
+
+
+def left_over(keys: Iterable[Hashable], others: Iterable[Hashable]) -> Bool[np.ndarray, " key"]:
+    """Which keys remain once each of the others has taken away the first that equals it."""
+    unmatched, remains = Counter(others), []
+    for key in keys:
+        remains.append(unmatched[key] <= 0)
         unmatched[key] -= 1
-    return lacking
+    return np.array(remains, bool)
 
 
 def _keys(rows: Mapping[str, np.ndarray]) -> list[tuple[str, float, float]]:

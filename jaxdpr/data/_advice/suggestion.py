@@ -72,9 +72,7 @@ def explain(question: Question, findings: Findings, batch: int | None) -> Sugges
     offered = curves = as_curves(groups, places, findings.curves)
     allocation, total, error = {}, None, None
     if findings.chosen is not None:
-        allocation = dict(
-            zip(groups, map(plain, _deployed(question, findings, offered)), strict=True)
-        )
+        allocation = dict(zip(groups, map(plain, _deployed(question, findings)), strict=True))
         offered = {name: own.including(allocation[name]) for name, own in offered.items()}
         total, error = _total(offered, allocation, settings), float(findings.total_error)
     if settings.price is None and settings.target is None:
@@ -108,7 +106,7 @@ def explain(question: Question, findings: Findings, batch: int | None) -> Sugges
     )
 
 
-def _deployed(question: Question, findings: Findings, curves: Mapping[str, Curve]) -> np.ndarray:
+def _deployed(question: Question, findings: Findings) -> np.ndarray:
     """The levels that the method chose, moved to better ones between those on offer."""
     settings, places, chosen = question.settings, question.places, np.asarray(findings.chosen)
     levels = places.level[np.arange(len(chosen)), chosen]

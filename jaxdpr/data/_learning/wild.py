@@ -28,11 +28,10 @@ def find_wild(
 ) -> Bool[np.ndarray, " row"]:
     """A `trusted` row was typed by nobody, so it can hold only a code."""
     codes, wild = _codes(group, y, weight > 0), np.zeros(len(y), bool)
-    order = np.flatnonzero(~codes & (weight > 0))
-    order = order[np.lexsort((y[order] * (1 if increasing else -1), x[order], group[order]))]
+    order, rising = np.flatnonzero(~codes & (weight > 0)), y if increasing else -y
+    order = order[np.lexsort((rising[order], x[order], group[order]))]
     if len(order) > FEWEST_JUDGES:
-        rising = y[order] * (1 if increasing else -1)
-        wild[order[_slips(group[order], x[order], rising, np.sqrt(weight[order]))]] = True
+        wild[order[_slips(group[order], x[order], rising[order], np.sqrt(weight[order]))]] = True
     return codes | (wild & ~np.asarray(trusted))
 
 
@@ -56,9 +55,7 @@ def _slips(group: np.ndarray, x: np.ndarray, y: np.ndarray, precision: np.ndarra
     """The positions of the wild values, among rows that are sorted along rising curves."""
     plausible = _nearest_plausible(group, x, y)
     excess = abs(y - plausible) * precision
-    spread = np.bincount(group, abs(plausible - _by_group(group, plausible))) / np.maximum(
-        np.bincount(group), 1
-    )
+    spread = _means(group, abs(plausible - _means(group, plausible)[group]))
     rank = excess / np.maximum(spread[group], 1e-3 * spread.max() + 1e-300)
     top = np.argpartition(-rank, len(GAPS))[: len(GAPS)]
     top = top[np.argsort(-rank[top])]
@@ -82,8 +79,8 @@ def _slips(group: np.ndarray, x: np.ndarray, y: np.ndarray, precision: np.ndarra
     return top[:0]
 
 
-def _by_group(group: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return (np.bincount(group, values) / np.maximum(np.bincount(group), 1))[group]
+def _means(group: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.bincount(group, values) / np.maximum(np.bincount(group), 1)
 
 
 def _places(group: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

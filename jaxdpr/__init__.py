@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from jaxdpr._xla.process import watch_for_forks as _watch_for_forks
+from jaxdpr._xla.machine.process import watch_for_forks as _watch_for_forks
 
 __version__ = "0.1.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 from jaxdpr._xla.compiler import PLAIN
+from jaxdpr._xla.machine.target import tracing_for
 
 ROOT = Path(__file__).parent.parent
 
@@ -29,6 +30,8 @@ if not PLAIN:  # XLA aborts on a flag that it does not know
         f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel_codegen_split_count=1"
     )
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share any GPU
+
 gc.set_threshold(50_000, 20, 100)  # JAX's caches hold millions of objects, which are slow to scan
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -46,6 +49,13 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def float64():
     with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def each_form(request):
+    """Runs a test with the forms of sums, choices and loops that each kind of device gets."""
+    with tracing_for(request.param):
         yield
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import compiled
 import numpy as np
-from harness import Case, main
+from harness import Case, Study, main
 
 import jaxdpr as jd
 
@@ -26,14 +26,10 @@ def study(
     method = jd.curves.DPRR(
         prior, candidates, 2 * candidates, pool_capacity=pool_capacity, sigma=sigma
     )
-
-    def final_errors() -> np.ndarray:
-        return jd.run(problem, method, steps=steps, paths=paths)["mse"].values[:, -1]
-
     rivals = {}
     if candidates == 10 and paths >= 64:  # its loops allow nothing else
         rivals["baseline"] = compiled.study(compiled.dprr, paths, truth, SIGMA, steps)
-    return Case(paths * steps, final_errors, rivals)
+    return Case(paths * steps, Study(problem, method, steps, paths, "mse"), rivals)
 
 
 CASES = {

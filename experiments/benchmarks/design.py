@@ -6,7 +6,7 @@ from functools import partial
 import compiled
 import numba
 import numpy as np
-from harness import Case, main, on_every_core
+from harness import Case, Study, main, on_every_core
 
 import jaxdpr as jd
 
@@ -58,18 +58,14 @@ def givens_fits(regressors: np.ndarray, responses: np.ndarray, fits: np.ndarray)
 
 
 def study(paths: int = 16_384, steps: int = 10_000, iterated: bool = False) -> Case:
-    method = ITERATED if iterated else KNOWN
-
-    def final_costs() -> np.ndarray:
-        return jd.run(PROBLEM, method, steps=steps, paths=paths)["cost"].values[:, -1]
-
+    ours = Study(PROBLEM, ITERATED if iterated else KNOWN, steps, paths, "cost")
     if iterated:
         rivals = {"numba": partial(on_every_core, iterated_costs, paths, steps)}
     else:
         rivals = {
             "baseline": compiled.study(compiled.lai_robbins, paths, SLOPE, ROOT, SIGMA, steps)
         }
-    return Case(paths * steps, final_costs, rivals)
+    return Case(paths * steps, ours, rivals)
 
 
 def whole_series(rows: int, size: int) -> Case:

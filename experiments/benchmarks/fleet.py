@@ -4,7 +4,7 @@ from functools import partial
 
 import compiled
 import numpy as np
-from harness import Case, main
+from harness import Case, Study, main
 
 import jaxdpr as jd
 
@@ -28,12 +28,9 @@ def study(
     truth = 20 + 170 * np.exp(-np.arange(levels) / np.array(scales)[:, None])
     budget = truth.size // 2
     problem = jd.curves.Fleet(truth, SIGMA, budget)
-
-    def final_costs() -> np.ndarray:
-        return jd.run(problem, method, steps=steps, paths=paths)["opportunity_cost"].values[:, -1]
-
+    ours = Study(problem, method, steps, paths, "opportunity_cost")
     rival = compiled.study(compiled.fleet, paths, truth, SIGMA, budget, steps, BASELINE_NODES)
-    return Case(paths * steps, final_costs, {"baseline": rival})
+    return Case(paths * steps, ours, {"baseline": rival})
 
 
 LARGE = {"paths": 64, "steps": 20, "scales": tuple(np.linspace(6, 36, 20)), "levels": 50}

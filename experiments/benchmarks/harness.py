@@ -12,11 +12,26 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxdpr._xla.cores import CORES
+import jaxdpr as jd
+from jaxdpr._xla.machine.cores import CORES
 
 Call = Callable[[], Any]
 
 SETTLE_SECONDS = 0.02  # OpenMP threads spin after their work, which would slow the next caller
+
+
+class Study(NamedTuple):
+    """A call of `jd.run`, which returns one variable at the last step."""
+
+    problem: jd.Problem
+    method: jd.Method
+    steps: int
+    paths: int
+    variable: str
+
+    def __call__(self) -> np.ndarray:
+        result = jd.run(self.problem, self.method, steps=self.steps, paths=self.paths)
+        return result[self.variable].values[:, -1]
 
 
 class Case(NamedTuple):

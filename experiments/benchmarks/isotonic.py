@@ -10,10 +10,14 @@ from scipy.optimize import isotonic_regression
 import jaxdpr as jd
 
 
-def fits(rows: int, size: int) -> Case:
+def noisy_ramps(rows: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
     y = np.linspace(0, 3, size) + rng.standard_normal((rows, size))
-    w = rng.integers(1, 20, (rows, size)).astype(float)
+    return y, rng.integers(1, 20, (rows, size)).astype(float)
+
+
+def fits(rows: int, size: int) -> Case:
+    y, w = noisy_ramps(rows, size)
     rivals = {"baseline": partial(compiled.isotonic_batch, y, w)}
     if rows <= 1_000:
         rivals["scipy"] = lambda: [

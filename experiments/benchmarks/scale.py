@@ -15,7 +15,7 @@ import psutil
 from harness import Case, race
 
 import jaxdpr as jd
-from jaxdpr._xla.cores import CORES
+from jaxdpr._xla.machine.cores import CORES
 
 CURVE = jd.curves.NoisyCurve([45, 40, 35, 30, 25, 20, 15, 10, 5, 1], sigma=40.0)
 SIGNAL = jd.stepsizes.NoisySignal(jd.stepsizes.Concave(10, 50), sigma=1.0)

@@ -6,7 +6,7 @@ from functools import partial
 import compiled
 import numba
 import numpy as np
-from harness import Case, main
+from harness import Case, Study, main
 
 import jaxdpr as jd
 
@@ -39,11 +39,7 @@ def smooth_rows(series: np.ndarray, estimates: np.ndarray, stepsizes: np.ndarray
 def study(paths: int = 16_384, steps: int = 10_000) -> Case:
     problem = jd.stepsizes.NoisySignal(jd.stepsizes.Concave(10, 50), sigma=1.0)
     signal = 10 * (1 - np.exp(-np.arange(1, steps + 1) / 50))
-
-    def ours() -> np.ndarray:
-        result = jd.run(problem, jd.stepsizes.BAKF(), steps=steps, paths=paths)
-        return result["squared_error"].values[:, -1]
-
+    ours = Study(problem, jd.stepsizes.BAKF(), steps, paths, "squared_error")
     rival = compiled.study(compiled.plug_in_bakf, paths, signal, 1.0)
     return Case(paths * steps, ours, {"baseline": rival})
 

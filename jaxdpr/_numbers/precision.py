@@ -13,7 +13,7 @@ from jaxdpr._xla.compiler import eagerly
 
 
 def in_own_precision(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call `function` in float64, whatever JAX's default, unless the arguments are traced.
+    """Call `function` on the CPU and in float64, unless the arguments are traced.
 
     If an argument is a JAX array, the results are JAX arrays of its dtype. Otherwise they are
     NumPy.

@@ -11,9 +11,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Bool, Shaped
+from jaxtyping import Array, Bool, Int, Shaped
 
+from jaxdpr._xla.compiler import PLAIN
 from jaxdpr._xla.fusion import once
+from jaxdpr._xla.loops import repeat_while
+from jaxdpr._xla.machine.target import is_for_cpu
+
+CPU_SHARE, GPU_SHARE = 256, 128  # `rarely` serves one path in this many at a time
 
 State = TypeVar("State")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -46,8 +51,9 @@ def paths_first(function: Callable[..., Any]) -> Callable[..., Any]:
 def paths_last(function: Function) -> Function:
     """Under `vmap`, call `function` once, with the batch as a last axis of every array.
 
-    Short vectors are several times faster when SIMD runs across paths. The function must work
-    along leading axes and broadcast over trailing ones. Keyword arguments are static.
+    On a CPU, short vectors are several times faster when SIMD runs across paths. On a GPU the
+    transposes would only move bytes, so it is an ordinary call. The function must work along
+    leading axes and broadcast over trailing ones. Keyword arguments are static.
     """
 
     @functools.wraps(function)
@@ -56,6 +62,8 @@ def paths_last(function: Function) -> Function:
             return _move_axis(wrapper(*_move_axis(arrays, 0, -1), **static), -1, 0)
 
         direct = functools.partial(function, **static)
+        if not is_for_cpu():
+            return direct(*arrays)
         batchable = _with_batch_rule(direct, on_batch)
         # `custom_vmap` has no reverse mode, so derivatives take the direct route.
         differentiable = jax.custom_jvp(lambda *arrays: batchable(*arrays))
@@ -63,6 +71,18 @@ def paths_last(function: Function) -> Function:
         return differentiable(*arrays)
 
     return wrapper  # type: ignore[return-value]
+
+
+def in_row_order(array: Array) -> Array:
+    """The same array. A GPU would keep the order of axes that a gather gave it, and transpose."""
+    if PLAIN or is_for_cpu():
+        return array
+    from jax.experimental.layout import Layout, with_layout_constraint  # which a newer JAX may lack
+
+    def constrained(x: Array) -> Array:
+        return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+
+    return paths_first(constrained)(array)
 
 
 def _move_axis(arrays: State, source: int, destination: int) -> State:
@@ -82,13 +102,41 @@ def batch_max(values: Shaped[Array, "..."]) -> Shaped[Array, ""]:
 batch_max.def_vmap(lambda _size, _batched, values: (batch_max(values), False))
 
 
+def if_needed(needed: Bool[Array, "..."], repair: Callable[..., State], *arrays: Any) -> State:
+    """`repair(*arrays)`, which gives the first array back unless something, on any path, needs it.
+
+    A CPU then skips it. A GPU would wait longer to ask than to do it.
+    """
+    if not is_for_cpu():
+        return repair(*arrays)
+    return lax.cond(batch_max(needed), repair, lambda first, *_: first, *arrays)
+
+
+@custom_vmap
+def _differs_by_path(value: Array) -> Bool[Array, ""]:
+    """A constant, so that XLA drops the side of a `cond` that it rules out."""
+    return jnp.bool(False)
+
+
+_differs_by_path.def_vmap(lambda *_: (jnp.bool(True), False))
+
+
 def when(due: Bool[Array, ""], update: Callable[[State], State], state: State) -> State:
     """`update(state) if due else state`, in place. `lax.cond` would copy the state either way."""
 
-    def update_and_stop(carry: tuple[Array, State]) -> tuple[Array, State]:
-        return jnp.bool(False), update(carry[1])
+    def in_a_loop(state: State) -> State:
+        def update_and_stop(carry: tuple[Array, State]) -> tuple[Array, State]:
+            return jnp.bool(False), update(carry[1])
 
-    return lax.while_loop(lambda carry: carry[0], update_and_stop, (due, state))[1]
+        return lax.while_loop(lambda carry: carry[0], update_and_stop, (due, state))[1]
+
+    def on_every_path(state: State) -> State:
+        return jax.tree.map(functools.partial(lax.select, due), update(state), state)
+
+    if is_for_cpu():
+        return in_a_loop(state)
+    # Among a GPU's many paths some are always due, so it need not wait to ask.
+    return lax.cond(_differs_by_path(due), on_every_path, in_a_loop, state)
 
 
 def rarely(due: Bool[Array, ""], update: Callable[..., State], state: State, *inputs: Any) -> State:
@@ -103,7 +151,7 @@ def rarely(due: Bool[Array, ""], update: Callable[..., State], state: State, *in
     def many_paths(due: Array, state: State, inputs: Any) -> State:
         def serve_some(carry: tuple[Array, State]) -> tuple[Array, State]:
             due, state = carry
-            _, rows = lax.top_k(due.astype(jnp.float32), 1 + len(due) // 256)
+            rows = _some_rows(due)
             own_state, own_inputs = jax.tree.map(lambda x: x[rows], (state, inputs))
             updated = jax.vmap(update)(own_state, *own_inputs)
             served = jnp.where(due[rows], rows, len(due))
@@ -111,6 +159,16 @@ def rarely(due: Bool[Array, ""], update: Callable[..., State], state: State, *in
                 lambda x, new: x.at[served].set(new, mode="drop"), carry, (False, updated)
             )
 
-        return lax.while_loop(lambda carry: carry[0].any(), serve_some, (due, state))[1]
+        return repeat_while(lambda carry: carry[0].any(), serve_some, (due, state))[1]
 
     return _with_batch_rule(one_path, many_paths)(due, state, inputs)
+
+
+def _some_rows(due: Bool[Array, " path"]) -> Int[Array, " some"]:
+    """A share of the rows, with those that are due first. The rest may lie past the end."""
+    if is_for_cpu():
+        return lax.top_k(due.astype(jnp.float32), 1 + len(due) // CPU_SHARE)[1]
+    some = 1 + len(due) // GPU_SHARE  # `top_k` would sort them all
+    turn = jnp.where(due, jnp.cumsum(due, dtype=jnp.int32) - 1, some)
+    every = jnp.arange(len(due), dtype=jnp.int32)
+    return jnp.full(some, len(due), jnp.int32).at[turn].set(every, mode="drop")

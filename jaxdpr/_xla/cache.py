@@ -22,7 +22,7 @@ import jaxlib
 import numpy as np
 
 from jaxdpr._xla.compiler import PLAIN, jit_unoptimised
-from jaxdpr._xla.devices import local_devices
+from jaxdpr._xla.machine.devices import local_devices, on_the_cpu
 from jaxdpr._xla.tracing.fresh import fresh_jit, is_built_in, remembered
 
 LARGEST_BYTES = 2**29
@@ -42,10 +42,15 @@ def software() -> str:
 def kept_jit(function: Callable[..., Any], *arguments: Any, optimised: bool = True) -> Any:
     """Call one of jaxdpr's functions as a compiled program, whose inputs are the floats and arrays.
 
-    The program is kept on the disk, unless the arguments hold users' code.
+    It runs on the CPU. The program is kept on the disk, unless the arguments hold users' code.
     """
-    if not is_built_in(arguments):
+    with on_the_cpu():
+        if is_built_in(arguments):
+            return _call_kept(function, arguments, optimised)
         return fresh_jit(function)(*arguments)
+
+
+def _call_kept(function: Callable[..., Any], arguments: Any, optimised: bool) -> Any:
     leaves, tree = jax.tree.flatten(arguments)
     numbers = [np.asarray(x) if eqx.is_array(x) or isinstance(x, float) else None for x in leaves]
     forms = tuple(

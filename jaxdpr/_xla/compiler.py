@@ -6,15 +6,18 @@ that is newer than any that was checked, jaxdpr runs in plain mode, which uses n
 `JAXDPR_PLAIN=1` asks for plain mode on any JAX, and `JAXDPR_PLAIN=0` turns it off.
 """
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 from jax.extend.core import get_opaque_trace_state
 
-from jaxdpr._xla.process import refuse_after_fork
+from jaxdpr._xla.machine.devices import on_the_cpu
+from jaxdpr._xla.machine.process import refuse_after_fork
+from jaxdpr._xla.machine.target import tracing_for
 
 NEWEST_CHECKED = (0, 12, 2)  # docs/architecture.md says how to check a newer JAX
 
@@ -51,8 +54,9 @@ jit_unoptimised = functools.partial(_jit, _UNOPTIMISED)
 """`jax.jit` for a whole program that would take longer to optimise than to run."""
 
 
-def eagerly(arguments: Any) -> Any:
-    """A context in which concrete arguments are computed with at once, even inside a user's `jit`.
+@contextlib.contextmanager
+def eagerly(arguments: Any) -> Iterator[None]:
+    """A context in which the CPU computes with concrete arguments at once, even inside a `jit`.
 
     A function among them may close over a tracer, which only the second context allows. That one
     also folds constants, so what it compiles is not shared with other threads.
@@ -62,4 +66,19 @@ def eagerly(arguments: Any) -> Any:
     with jax.core.eval_context():
         is_inside = now != get_opaque_trace_state()
     may_hold_tracer = is_inside and any(map(callable, jax.tree.leaves(arguments)))
-    return jax.ensure_compile_time_eval() if may_hold_tracer else jax.core.eval_context()
+    at_once = jax.ensure_compile_time_eval if may_hold_tracer else jax.core.eval_context
+    with at_once(), on_the_cpu():
+        yield
+
+
+def in_full_precision() -> contextlib.AbstractContextManager[Any]:
+    """A context in which `@` keeps all of float32. By default a GPU rounds to TF32."""
+    return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
+
+
+def export(program: Any, platform: str, *arguments: Any) -> bytes:
+    """A jitted function as StableHLO, for another process that has the same JAX."""
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("LayoutConstraint")]
+    with tracing_for(platform):
+        exported = jax.export.export(program, platforms=[platform], disabled_checks=allowed)
+        return bytes(exported(*arguments).serialize())

@@ -10,6 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxdpr._xla.machine.target import is_for_cpu
+
 Arrays = TypeVar("Arrays")
 Parameters = ParamSpec("Parameters")
 
@@ -20,6 +22,8 @@ def once(arrays: Arrays) -> Arrays:
     On a CPU, XLA would otherwise repeat their work in every use, even in each element of a
     broadcast. On other devices this does nothing, so no result may depend on it.
     """
+    if not is_for_cpu():
+        return arrays
     leaves, treedef = jax.tree.flatten(arrays)
     for shape in dict.fromkeys(map(jnp.shape, leaves)):
         alike = [i for i, leaf in enumerate(leaves) if jnp.shape(leaf) == shape]
@@ -36,7 +40,7 @@ def computed_once(function: Callable[Parameters, Arrays]) -> Callable[Parameters
 @jax.custom_jvp
 @jax.jit
 def _barrier(arrays: list[Array]) -> list[Array]:
-    return lax.platform_dependent(arrays, cpu=_through_reduction, default=list)
+    return _through_reduction(arrays)
 
 
 @_barrier.defjvp
@@ -52,6 +56,11 @@ def _through_reduction(arrays: list[Array]) -> list[Array]:
 
     twice = [lax.broadcast(x, (2,)) for x in arrays]
     return lax.reduce(twice, [np.zeros((), x.dtype) for x in arrays], first_nonzero, (0,))
+
+
+def unfolded(constant: Array) -> Array:
+    """The same constant. Compiling for a GPU, XLA would compute with a copy of it for each path."""
+    return constant if is_for_cpu() else lax.optimization_barrier(constant)
 
 
 @jax.custom_jvp

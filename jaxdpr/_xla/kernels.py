@@ -17,6 +17,7 @@ from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 from jaxtyping import Array, DTypeLike
 
 from jaxdpr._xla.compiler import PLAIN
+from jaxdpr._xla.machine.target import is_for_cpu
 
 # Listed, not excluded, because a kernel can hold no sort, scatter, callback or library call.
 FUSABLE = frozenset(
@@ -37,7 +38,7 @@ def in_one_kernel(function: Callable[..., Any], *arrays: Any) -> Any:
     The function may not sort or scatter. Nor may it close over an array, since XLA aborts on a
     kernel that holds a constant of 10 kB.
     """
-    if PLAIN:
+    if PLAIN or not is_for_cpu():
         return function(*arrays)
     from jax.experimental.xla_metadata import set_xla_metadata  # which a newer JAX may lack
 
@@ -54,7 +55,7 @@ def in_one_kernel(function: Callable[..., Any], *arrays: Any) -> Any:
 
 def fuse_loop(loop: Callable[[], Any]) -> Any:
     """`loop()`, as one kernel if all its operations can be fused. It may close over anything."""
-    if PLAIN:
+    if PLAIN or not is_for_cpu():
         return loop()
     traced, shapes = jax.make_jaxpr(loop, return_shape=True)()
 
@@ -67,16 +68,16 @@ def fuse_loop(loop: Callable[[], Any]) -> Any:
         return in_one_kernel(lambda x: (evaluate(x), lax.optimization_barrier(x)), inputs)[0]
 
     fused.defjvp(lambda inputs, tangents: jax.jvp(evaluate, inputs, tangents))
-    outputs = (fused if _is_fusable(traced.jaxpr) else evaluate)(list(traced.consts))
+    outputs = (fused if is_fusable(traced.jaxpr) else evaluate)(list(traced.consts))
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
-def _is_fusable(jaxpr: Jaxpr) -> bool:
+def is_fusable(jaxpr: Jaxpr) -> bool:
     """Whether it has only fusable primitives, and every array that it reads is an input."""
     read = [*jaxpr.outvars, *(x for equation in jaxpr.eqns for x in equation.invars)]
     return not any(isinstance(x, Literal) and np.ndim(x.val) for x in read) and all(
         equation.primitive.name in FUSABLE
-        and all(not x.constvars and _is_fusable(x) for x in jaxprs_in_params(equation.params))
+        and all(not x.constvars and is_fusable(x) for x in jaxprs_in_params(equation.params))
         for equation in jaxpr.eqns
     )
 
@@ -104,6 +105,8 @@ def by_device(
 
         return lax.fori_loop(0, -(-len(y) // tile), fill_tile, jnp.zeros(y.shape, dtype))
 
+    if not is_for_cpu():
+        return elsewhere(y, w)
     return lax.platform_dependent(
         y, w, cpu=lambda *x: in_one_kernel(in_tiles, *x), default=elsewhere
     )

@@ -17,12 +17,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdpr._xla.batching import paths_last
 from jaxdpr._xla.fusion import once
+from jaxdpr._xla.machine.target import is_for_cpu
 
 LONGEST_UNROLLED = 64
 STRETCH = 8  # terms unrolled at a time, along a longer axis
 MOST_SLABS = 20  # read side by side in one kernel
 TERMS_A_KERNEL = 160
 
+Combine = Callable[[Array, Array], Array]
 Terms = Float[Array, "term ..."]
 Mask = Bool[Array, "term ..."]
 
@@ -51,13 +53,14 @@ def _row(arrays: Any, index: int) -> Any:
 
 
 @functools.partial(jax.jit, static_argnames=("combine", "term"))
-def reduce_rows(
-    combine: Callable[[Array, Array], Array], *arrays: Any, term: Callable[..., Any] = lambda x: x
-) -> Any:
+def reduce_rows(combine: Combine, *arrays: Any, term: Callable[..., Any] = lambda x: x) -> Any:
     """Fold each array of `term(*arrays)` with an associative and commutative `combine`, once.
 
     A long axis is cut into slabs, which are combined first, so that the terms are never stored.
     """
+    if not is_for_cpu():
+        reduce = _REDUCTIONS[combine]
+        return jax.tree.map(lambda x: reduce(x, 0), term(*arrays))
     length, combine_all = len(jax.tree.leaves(arrays)[0]), functools.partial(jax.tree.map, combine)
     if length <= MOST_SLABS:
         return once(functools.reduce(combine_all, (term(*_row(arrays, i)) for i in range(length))))
@@ -68,8 +71,14 @@ def reduce_rows(
     return reduce_rows(combine, jax.tree.map(lambda *x: jnp.concatenate(x), combined, rest))
 
 
+def _sum(terms: Array, axis: int) -> Array:
+    return terms.sum(axis, terms.dtype)
+
+
 def total(terms: Terms, initial: Array | None = None) -> Array:
     """The sum along the first axis."""
+    if not is_for_cpu():
+        return _sum(terms, 0) if initial is None else initial + _sum(terms, 0)
     return fold(lax.add, terms, initial)
 
 
@@ -92,6 +101,20 @@ def running_totals(terms: Array) -> Array:
     return lax.scan(lambda before, x: (before + x,) * 2, jnp.zeros_like(terms[0]), terms)[1]
 
 
+def running_least(values: Array) -> Array:
+    """The least of each entry and those after it, along the first axis."""
+    if not is_for_cpu():
+        return lax.cummin(values, reverse=True)
+    return lax.scan(lambda later, x: (smaller(later, x),) * 2, values[-1], values, reverse=True)[1]
+
+
+def fold_over(combine: Combine, term: Callable[[Any], Array], rows: Any, initial: Array) -> Array:
+    """Combine `term(row)` over all rows: in a loop on a CPU, and in one kernel on a GPU."""
+    if not is_for_cpu():
+        return combine(initial, _REDUCTIONS[combine](jax.vmap(term)(rows), 0))
+    return lax.scan(lambda x, row: (combine(x, term(row)), None), initial, rows)[0]
+
+
 def count(mask: Mask) -> Int[Array, "..."]:
     return reduce_rows(lax.add, mask.astype(jnp.int32))
 
@@ -111,6 +134,13 @@ def greater(a: Array, b: Array) -> Array:
     return lax.select(b > a, b, a)
 
 
+_REDUCTIONS: dict[Any, Callable[[Array, int], Array]] = {
+    lax.add: _sum,
+    **dict.fromkeys([smaller, lax.min], jnp.min),
+    **dict.fromkeys([greater, lax.max], jnp.max),
+}
+
+
 def least(values: Terms, among: Mask | None = None) -> Array:
     """The least of the values that are `among`, or infinity if none is."""
     return reduce_rows(smaller, values if among is None else jnp.where(among, values, jnp.inf))
@@ -122,6 +152,8 @@ def greatest(values: Terms, among: Mask | None = None) -> Array:
 
 
 def weighted_sum(weights: Terms, values: Terms) -> Array:
+    if not is_for_cpu():
+        return total(weights * values)
     return fold(lambda sum, pair: sum + pair[0] * pair[1], (weights, values), 0 * weights[0])
 
 
@@ -137,6 +169,8 @@ def weighted_mean(p: Terms, values: Terms, near: Array | None = None) -> Array:
 
 def largest_weighted_sum(rows: Float[Array, "row term ..."]) -> Callable[[Terms], Array]:
     """The function that takes weights w to max(0, max_r Σ_t w_t rows_rt), for use in a loop."""
+    if not is_for_cpu():
+        return lambda weights: jnp.maximum((rows * weights[None]).sum(1).max(0), 0)
     # The rows go in groups of a kernel each, filled up with rows of zeros.
     many = math.ceil(len(rows) / max(1, TERMS_A_KERNEL // rows.shape[1]))
     groups = jnp.pad(rows, [(0, -len(rows) % many)] + [(0, 0)] * (rows.ndim - 1))

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxdpr._xla.batching import batch_max, paths_last
 from jaxdpr._xla.fusion import once
+from jaxdpr._xla.machine.target import is_for_cpu
 from jaxdpr._xla.random_bits import Words, gumbel_at
 from jaxdpr._xla.reductions import (
     LONGEST_UNROLLED,
@@ -61,6 +62,8 @@ def last_argmax(values: Terms, among: Mask) -> Int[Array, "..."]:
 @paths_last
 def top_slots(values: Terms, *, many: int) -> Int[Array, "many ..."]:
     """The slots of the largest values, in order. `lax.top_k` takes several times as long."""
+    if not is_for_cpu():
+        return _order(_ordered_integers(-values))[:many]
 
     def take(left: Array, _: None) -> tuple[Array, Array]:
         slot = _first_slot(minima(-values, left), len(left) - 1)
@@ -71,6 +74,8 @@ def top_slots(values: Terms, *, many: int) -> Int[Array, "many ..."]:
 
 def marked_slots(mask: Mask, many: int) -> Int[Array, " many"]:
     """The first `many` marked slots of a vector. `flatnonzero` would scatter."""
+    if not is_for_cpu():
+        return _order((~mask).astype(jnp.int32))[:many]
     if len(mask) > LONGEST_UNROLLED:
         return lax.top_k(mask.astype(jnp.float32), many)[1]  # which is quick only in float32
     return _marked_by_counting(mask, many=many)
@@ -100,6 +105,10 @@ def k_smallest(values: Terms, k: int | Int[Array, "..."], among: Mask) -> Mask:
     """Mark the k smallest values `among`, or all if there are fewer. Ties go to the first."""
     if isinstance(k, int) and k >= len(values):
         return among
+    if not is_for_cpu():
+        keys = _ordered_integers(values)
+        ranks = _ranks(jnp.where(among, keys, jnp.iinfo(keys.dtype).max))
+        return among & (ranks < (k if isinstance(k, int) else k[None]))
     if len(values) > LONGEST_UNROLLED:
         find_kth = _kth_by_bisection
     elif isinstance(k, int):
@@ -109,6 +118,19 @@ def k_smallest(values: Terms, k: int | Int[Array, "..."], among: Mask) -> Mask:
     keys = once(_ordered_integers(jnp.where(among, values, jnp.inf)))
     chosen = among & (keys <= once(find_kth(keys, k))[None])
     return _drop_smallest(-values, count(chosen) - k, chosen, tie=last)
+
+
+def _order(keys: Int[Array, "slot ..."]) -> Int[Array, "slot ..."]:
+    return lax.sort_key_val(keys, slots(keys), 0)[1]
+
+
+def _ranks(keys: Int[Array, "slot ..."]) -> Int[Array, "slot ..."]:
+    """Each slot's place in a stable sort. For a few, a GPU compares all pairs in one kernel."""
+    if len(keys) > LONGEST_UNROLLED:
+        return _order(_order(keys))
+    keys, slot = lax.optimization_barrier(keys), slots(keys)  # or each pair might compute its own
+    is_before = keys[:, None] - (slot[:, None] < slot[None]).astype(keys.dtype) < keys[None]
+    return is_before.sum(0, jnp.int8).astype(jnp.int32)  # which is stored in a byte
 
 
 def _drop_smallest(

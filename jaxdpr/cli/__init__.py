@@ -17,8 +17,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # escape letters that it cannot show
     options = build_parser().parse_args(arguments)
-    if arguments is None:  # run as a program: collect seldom, since loading JAX makes few cycles
-        gc.set_threshold(100_000)
+    if arguments is None:  # run as a program
+        os.environ["JAX_PLATFORMS"] = "cpu"  # starting a GPU would take seconds, and its memory
+        gc.set_threshold(100_000)  # collect seldom, since loading JAX makes few cycles
         atexit.register(gc.freeze)
     try:
         contextvars.copy_context().run(_run, options)

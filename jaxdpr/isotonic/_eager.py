@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxdpr._xla.compiler import jit_for_one_core
-from jaxdpr._xla.cores import aligned_empty, share_out, share_size
+from jaxdpr._xla.machine.cores import aligned_empty, share_out, share_size
 from jaxdpr.isotonic._refusals import check_values, check_weights, in_range
 from jaxdpr.isotonic._solve import solve
 from jaxdpr.isotonic._traced import traced_fit
@@ -25,7 +25,7 @@ def fit_on_all_cores(
     """Check the arrays, and fit them as `dtype`."""
 
     def fit_if_regular(y: np.ndarray, w: np.ndarray) -> Array | None:
-        y, w = _cast(y, dtype), _cast(w, dtype)
+        y, w = cast(y, dtype), cast(w, dtype)
         return _solve(y, w, increasing, dtype) if _all_regular(y, w) else None
 
     fit = _by_shares(fit_if_regular, y, w, dtype, shape)
@@ -36,7 +36,7 @@ def fit_on_all_cores(
         w_dtype = dtype if in_range(w, dtype).all() else np.dtype(np.float64)
 
         def fit_any(y: np.ndarray, w: np.ndarray) -> Array:
-            return traced_fit(_cast(y, dtype), _cast(w, w_dtype), increasing)
+            return traced_fit(cast(y, dtype), cast(w, w_dtype), increasing)
 
         fit = _by_shares(fit_any, y, w, dtype, shape)
         assert fit is not None  # `fit_any` never returns None
@@ -80,7 +80,7 @@ def _by_shares(
     return jax.device_put(fits.reshape(shape), may_alias=True) if accepted else None
 
 
-def _cast(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def cast(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if array.dtype == dtype and array.flags.c_contiguous:
         return array
     cast = aligned_empty(array.shape, dtype)

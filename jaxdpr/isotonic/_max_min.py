@@ -3,10 +3,10 @@
 from itertools import pairwise
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
 from jaxdpr._xla.kernels import in_one_kernel
+from jaxdpr._xla.reductions import running_least
 
 
 def max_min(y: Float[Array, "rows n"], w: Float[Array, "rows n"]) -> Float[Array, "rows n"]:
@@ -16,13 +16,7 @@ def max_min(y: Float[Array, "rows n"], w: Float[Array, "rows n"]) -> Float[Array
     y, w = (jnp.pad(x.T, ((n, 0), (0, 0))) for x in (jnp.where(w > 0, y, 0), w))
     bands = pairwise(sorted({0, n // 3, 2 * n // 3, n}))
     largest = in_one_kernel(lambda y, w: [_largest_means(y, w, *band) for band in bands], y, w)
-
-    def keep_least(least: Array, mean: Array) -> tuple[Array, Array]:
-        least = jnp.where(mean < least, mean, least)
-        return least, least
-
-    means = jnp.concatenate(largest)
-    return lax.scan(keep_least, means[-1], means, reverse=True)[1].T
+    return running_least(jnp.concatenate(largest)).T
 
 
 def _largest_means(

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, DTypeLike, Float
+from jaxtyping import Array, Float
 
 from jaxdpr._numbers import checks, working_dtype
 from jaxdpr._xla.compiler import eagerly
-from jaxdpr._xla.devices import runs_on_one_cpu
-from jaxdpr.isotonic._eager import fit_on_all_cores
+from jaxdpr._xla.machine.devices import are_on_the_cpu
+from jaxdpr.isotonic._eager import cast, fit_on_all_cores
 from jaxdpr.isotonic._refusals import check_values, check_weights, common_shape, unmasked_array
 from jaxdpr.isotonic._traced import traced_fit
 
@@ -47,21 +47,40 @@ def isotonic_regression(
     if math.prod(shape) == 0:
         return jnp.zeros(shape, dtype)
 
-    if not checks.is_traced((y, w)) and runs_on_one_cpu(y, w):
+    if checks.is_traced((y, w)):
+        fit = _fit_where_they_lie(y, w, increasing, (dtype, dtype), shape)
+    elif are_on_the_cpu(y, w):
         with jax.enable_x64(), eagerly((y, w)):
             return fit_on_all_cores(np.asarray(y), np.asarray(w), increasing, dtype, shape)
-    fit = _broadcast_and_fit(y, w, increasing, dtype, shape)
+    else:
+        with jax.enable_x64():  # a weight such as exp(-200) must not turn into zero
+            fit = _fit_where_they_lie(y, w, increasing, (dtype, _wide_enough(w, dtype)), shape)
     # An invalid series fits as NaN, so the checks, which copy to the host, run only after a NaN.
     if not checks.is_traced(w) and (checks.is_traced(fit) or jnp.isnan(fit).any()):
-        check_weights(np.asarray(w), dtype)
+        check_weights(np.asarray(w), dtype if checks.is_traced(y) else np.float64)
         if not checks.is_traced(y):
             check_values(np.asarray(y), np.asarray(w), dtype)
     return fit
 
 
-@partial(jax.jit, static_argnames=("increasing", "dtype", "shape"))
-def _broadcast_and_fit(
-    y: Array, w: Array, increasing: bool, dtype: DTypeLike, shape: tuple[int, ...]
+def _wide_enough(w: Any, dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float64) if w.dtype == np.float64 else dtype
+
+
+def _fit_where_they_lie(
+    y: Any, w: Any, increasing: bool, dtypes: tuple[Any, Any], shape: tuple[int, ...]
 ) -> Array:
-    y, w = (jnp.broadcast_to(x.astype(dtype), shape) for x in (y, w))
+    """NumPy casts its own arrays, since JAX would first wrap a large integer around."""
+    y, w = (
+        x if isinstance(x, jax.Array) else cast(x, dtype)
+        for x, dtype in zip((y, w), dtypes, strict=True)
+    )
+    return _broadcast_and_fit(y, w, increasing, dtypes, shape)
+
+
+@partial(jax.jit, static_argnames=("increasing", "dtypes", "shape"))
+def _broadcast_and_fit(
+    y: Array, w: Array, increasing: bool, dtypes: tuple[Any, Any], shape: tuple[int, ...]
+) -> Array:
+    y, w = (jnp.broadcast_to(x.astype(to), shape) for x, to in zip((y, w), dtypes, strict=True))
     return traced_fit(y, w, increasing)

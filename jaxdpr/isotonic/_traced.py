@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdpr._xla.batching import batch_max, paths_first
+from jaxdpr._xla.batching import if_needed, paths_first
 from jaxdpr.isotonic._solve import solve
 
 Rows = Float[Array, "*batch n"]
@@ -19,8 +19,7 @@ RUN = 2048  # the most terms in one running sum, which limits its rounding error
 def traced_fit(y: Rows, w: Rows, increasing: bool) -> Rows:
     """The isotonic fit of each series; NaN for a series that is invalid."""
     fit, _ = _fit_and_blocks(y, w, increasing)
-    irregular = batch_max(~_is_regular(y, w))
-    return lax.cond(irregular, partial(_complete, increasing), lambda fit, *_: fit, fit, y, w)
+    return if_needed(~_is_regular(y, w), partial(_complete, increasing), fit, y, w)
 
 
 def _is_regular(y: Rows, w: Rows) -> Bool[Array, "*batch n"]:

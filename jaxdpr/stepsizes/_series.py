@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxdpr._numbers import checks, float_array, in_own_precision
-from jaxdpr._xla.cores import CORES, share_out, share_size
 from jaxdpr._xla.kernels import fused_scan
+from jaxdpr._xla.machine.cores import CORES, share_out, share_size
 from jaxdpr._xla.tracing.fresh import fresh_jit, jit_as_it_is_now
 from jaxdpr.stepsizes._arithmetic import Values, cast
 from jaxdpr.stepsizes._rule import Known, Rule, Smoother

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxdpr._protocol import Method, Problem
-from jaxdpr._xla.devices import format_bytes
+from jaxdpr._xla.machine.devices import format_bytes
 from jaxdpr.study._execute.cluster import find_workers
 from jaxdpr.study._execute.dispatch import choose_chunkings, tasks_ahead
 from jaxdpr.study._plan.arguments import plan

@@ -14,7 +14,7 @@ from jaxtyping import Array, Int, PyTree, UInt32
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method, Problem, Snapshot
 from jaxdpr._xla.compiler import jit_for_one_core
-from jaxdpr._xla.devices import LEAST_LIGHT_ROWS, LEAST_ROWS, require_memory
+from jaxdpr._xla.machine.devices import LEAST_LIGHT_ROWS, LEAST_ROWS, require_memory
 from jaxdpr.study._analysis.summaries import ALGORITHM
 from jaxdpr.study._plan.arguments import parse_methods
 from jaxdpr.study._plan.computation import Computation, in_its_context

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import jax
 
 from jaxdpr._protocol import Method, Problem
-from jaxdpr._xla.process import refuse_after_fork
+from jaxdpr._xla.machine.process import refuse_after_fork
 from jaxdpr.study._execute.cluster import find_workers
 from jaxdpr.study._execute.confirming import confirm
 from jaxdpr.study._execute.dispatch import Dispatcher

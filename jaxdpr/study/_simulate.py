@@ -1,7 +1,6 @@
 """The simulation loop: one step of one path, and a batch of paths through time.
 
-The loops over time are outside `vmap`. So the step number n is never batched, and a `lax.cond` on
-it runs only one branch.
+The loops over time are outside `vmap`. So a `lax.cond` on the step number n runs only one branch.
 """
 
 import functools
@@ -15,9 +14,10 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree, UInt32
 
 from jaxdpr._protocol import Method, Problem, Snapshot
-from jaxdpr._xla.kernels import fuse_loop, write
+from jaxdpr._xla.kernels import write
+from jaxdpr._xla.loops import light_loop, plain_loop
 from jaxdpr._xla.random_bits import GENERATOR, with_any_sampler
-from jaxdpr._xla.tracing.lapack import map_rows
+from jaxdpr._xla.tracing.rows import map_rows
 
 NOISE_BLOCK = 64  # steps drawn at once; fixed, so that noise does not depend on a study's length
 N = jax.ShapeDtypeStruct((), jnp.int32)  # stands for the step number when a function is traced
@@ -88,7 +88,7 @@ def step(cell: Cell, keys: PathKeys, path: Path, noise: PyTree[Array], n: Int[Ar
 
 def widened(n: Int[Array, ""], long_clock: bool) -> Int[Array, ""]:
     """The step number, in 64 bits for a long clock. Like a Python int, it widens no array."""
-    return lax.full_like(0, n) if long_clock else n
+    return jnp.vectorize(functools.partial(lax.full_like, 0))(n) if long_clock else n
 
 
 def measure(cell: Cell, path: Path, n: Int[Array, ""], metrics: Metrics) -> dict[str, Array]:
@@ -148,7 +148,11 @@ class Batch(NamedTuple):
         return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), by_row)
 
     def step(self, rows: Path, noise: PyTree[Array], n: Array) -> Path:
-        return self._each_row(functools.partial(step, n=widened(n, self.long_clock)), rows, noise)
+        """Take step n, which is one number, or a copy of it for each row."""
+        n = widened(n, self.long_clock)
+        if n.ndim:
+            return self._each_row(step, rows, noise, n)
+        return self._each_row(functools.partial(step, n=n), rows, noise)
 
     def measure(self, rows: Path, n: Array, metrics: Metrics) -> dict[str, Array]:
         n = widened(n, self.long_clock)
@@ -162,14 +166,14 @@ def take_steps(
     block: Array,
     start: Any,
     stop: Any,
+    loop: Callable[..., Carry] = plain_loop,
 ) -> Carry:
     """Call `step(carry, noise, n)` for the steps from `start` up to `stop` of a block of noise."""
 
-    def one_step(index: Array, carry: Carry) -> Carry:
-        now = jax.tree.map(lambda x: x[index], noise)
+    def one_step(carry: Carry, now: Any, index: Array) -> Carry:
         return step(carry, now, block * NOISE_BLOCK + jnp.int32(index) + 1)
 
-    return lax.fori_loop(start, stop, one_step, carry)
+    return loop(one_step, carry, noise, start, stop)
 
 
 def simulate(
@@ -192,9 +196,10 @@ def simulate(
         block, used = jnp.divmod(done, NOISE_BLOCK)
         noise = lax.cond((used == 0) | (done == first), batch.draw_noise, lambda _: noise, block)
         count = jnp.minimum(stop - done, NOISE_BLOCK - used)
-        loop = functools.partial(take_steps, batch.step, rows, noise, block, used, used + count)
         only_scalars = all(leaf.ndim == 1 for leaf in jax.tree.leaves(rows))
-        return done + count, fuse_loop(loop) if only_scalars else loop(), noise
+        loop = light_loop if only_scalars else plain_loop
+        rows = take_steps(batch.step, rows, noise, block, used, used + count, loop)
+        return done + count, rows, noise
 
     measure = jax.jit(functools.partial(batch.measure, metrics=metrics), inline=True)  # traced once
 

@@ -11,7 +11,7 @@ import xarray as xr
 
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method, Problem
-from jaxdpr._xla.devices import memory_needed, require_memory
+from jaxdpr._xla.machine.devices import memory_needed, require_memory
 from jaxdpr.study._plan.precision import programs_in_enough_precision
 from jaxdpr.study._plan.program import Program
 from jaxdpr.study._plan.recording import Metric, parse_metrics

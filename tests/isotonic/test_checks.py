@@ -20,7 +20,7 @@ BAD_VALUES = [
 @pytest.mark.parametrize("only_cpu", [True, False])
 @pytest.mark.parametrize(("y", "weights", "message"), BAD_VALUES)
 def test_bad_values(y, weights, message, only_cpu, monkeypatch):
-    monkeypatch.setattr(regression, "runs_on_one_cpu", lambda *_: only_cpu)
+    monkeypatch.setattr(regression, "are_on_the_cpu", lambda *_: only_cpu)
     with pytest.raises(ValueError, match=message):
         isotonic_regression(np.float32(y), np.float32(weights))
 

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxdpr import isotonic_regression
-from jaxdpr._xla.cores import aligned_empty
+from jaxdpr._xla.machine.cores import aligned_empty
 from jaxdpr.isotonic._merge_halves import merge_halves
 
 LONG = 1_000_003

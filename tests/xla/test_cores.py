@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxdpr._xla.cores import CORES, share_out, share_size
+from jaxdpr._xla.machine.cores import CORES, share_out, share_size
 
 
 @pytest.mark.parametrize("rows", [1, 99, 100, 250, 1001, 100_003])

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from jaxdpr._xla.fusion import computed_once, once, unfused
-
-CPU = jax.devices("cpu")[0]
+from jaxdpr._xla.machine.target import tracing_for
 
 
 def scramble(x):
@@ -26,21 +25,20 @@ def test_once_changes_no_value():
         np.testing.assert_array_equal(same, array, strict=True)
 
 
-@pytest.mark.parametrize("default_backend", ["cpu", "gpu"])
-def test_a_program_for_a_cpu_computes_it_once_on_any_machine(default_backend, monkeypatch):
+def test_a_program_for_a_cpu_computes_it_once():
     def copies(function):
         return used_twice(function).lower(x).compile().as_text().count(" xor(")
 
-    x = jax.device_put(np.arange(64, dtype=np.int32), CPU)
-    monkeypatch.setattr(jax, "default_backend", lambda: default_backend)
-    assert copies(scramble) > 1  # or XLA no longer needs to be told
-    assert copies(computed_once(scramble)) == 1
+    x = np.arange(64, dtype=np.int32)
+    with jax.default_device("cpu"):
+        assert copies(scramble) > 1  # or XLA no longer needs to be told
+        assert copies(computed_once(scramble)) == 1
 
 
 def test_a_program_for_a_gpu_has_no_barrier():
-    traced = used_twice(computed_once(scramble)).trace(jnp.arange(64))
-    for platform, has_barrier in ("cpu", True), ("cuda", False):
-        code = traced.lower(lowering_platforms=(platform,)).as_text()
+    for platform, has_barrier in ("cpu", True), ("gpu", False):
+        with tracing_for(platform):
+            code = used_twice(computed_once(scramble)).lower(jnp.arange(64)).as_text()
         assert ("stablehlo.reduce" in code) == has_barrier
 
 

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import jaxdpr as jd
-from jaxdpr._xla.tracing.lapack import map_rows
+from jaxdpr._xla.machine.target import tracing_for
+from jaxdpr._xla.tracing.rows import map_rows
 from jaxdpr.study._plan.arguments import plan
+from tests.xla.studies import FLEET, KGDP
 
 PRIOR = jd.curves.SortedUniform(0.0, 60.0, size=32)
 
@@ -63,7 +65,8 @@ def test_only_lapack_on_a_cpu_goes_row_by_row(function, oracle, platform, loops)
     matrices = np.eye(3, dtype=np.float32) + np.arange(4, dtype=np.float32)[:, None, None]
     mapped = jax.jit(lambda rows: map_rows(function, rows))
     np.testing.assert_allclose(mapped(matrices), oracle(matrices), rtol=1e-5)
-    lowered = mapped.trace(matrices).lower(lowering_platforms=(platform,))
+    with tracing_for(platform):
+        lowered = mapped.trace(matrices).lower(lowering_platforms=(platform,))
     assert ("stablehlo.while" in lowered.as_text()) == loops
 
 
@@ -72,10 +75,11 @@ def test_only_lapack_on_a_cpu_goes_row_by_row(function, oracle, platform, loops)
     [
         (jd.curves.NoisyCurve(np.arange(30.0), 4.0), jd.curves.DPRR(PRIOR)),
         (jd.curves.Fleet([[9, 5, 4], [8, 7, 1]], 2.0, 4), jd.curves.recommended(PRIOR)),
+        (FLEET, KGDP),
         (jd.stepsizes.NoisySignal(1.0), jd.stepsizes.BAKF()),
         (jd.design.LinearResponse(1.0, 0.0, 1.0), jd.design.IteratedLeastSquares((1, 2), (0, 1))),
     ],
-    ids=["curve", "fleet", "stepsize", "design"],
+    ids=["curve", "fleet", "kgdp", "stepsize", "design"],
 )
 def test_each_family_lowers_for_a_gpu_with_nothing_of_the_cpus(problem, method):
     study = plan(problem, method, steps=1_000, paths=8)

@@ -3,7 +3,7 @@ import os
 import psutil
 import pytest
 
-from jaxdpr._xla import process
+from jaxdpr._xla.machine import process
 
 MIB = 2**20
 VERSION_2 = {

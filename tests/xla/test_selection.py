@@ -16,7 +16,7 @@ def test_the_network_sorts_every_pattern_of_zeros_and_ones(size):
 
 
 @pytest.mark.parametrize(("size", "k"), [(5, 1), (5, 9), (40, 20), (53, 52), (130, 70)])
-def test_k_smallest_matches_a_stable_sort(size, k):
+def test_k_smallest_matches_a_stable_sort(size, k, each_form):
     rng = np.random.default_rng(size)
     values = rng.standard_normal((size, 300)).astype(np.float32)
     values[:, :200] = np.round(values[:, :200])  # ties, and zeros of both signs
@@ -29,7 +29,7 @@ def test_k_smallest_matches_a_stable_sort(size, k):
 
 
 @pytest.mark.parametrize("size", [9, 130])
-def test_slots_are_picked_as_numpy_would(size):
+def test_slots_are_picked_as_numpy_would(size, each_form):
     rng = np.random.default_rng(size)
     values = rng.integers(4, size=(50, size)).astype(np.float32)
     among = rng.permuted(np.tile(np.arange(size) < 5, (50, 1)), axis=1)

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 from jax.extend.backend import register_backend_cache
 
-from jaxdpr._xla.process import refuse_after_fork
+from jaxdpr._xla.machine.process import refuse_after_fork
 from jaxdpr._xla.tracing.jaxprs import PRINTING, digest, primitives
 
 _PLAIN = (str, int, float, complex, range, np.ndarray, np.generic, jax.Array, types.NoneType)

@@ -1,8 +1,9 @@
 """Walking a traced program, and reducing it to a digest."""
 
 import hashlib
+import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -23,6 +24,33 @@ def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
         yield equation
         for inner in jaxprs_in_params(equation.params):
             yield from equations(inner)
+
+
+def rewritten(part: Any, rule: Callable[[JaxprEqn], JaxprEqn]) -> Any:
+    """A program, or a parameter of an operation, with `rule` applied from the inside out.
+
+    What the rule leaves alone stays the same object, so JAX still knows that it has seen it.
+    """
+    if isinstance(part, tuple):
+        parts = tuple(rewritten(each, rule) for each in part)
+        return part if _same(parts, part) else getattr(part, "_make", tuple)(parts)
+    if not isinstance(part, Jaxpr | ClosedJaxpr):
+        return part
+
+    def apply(equation: JaxprEqn) -> JaxprEqn:
+        params = {name: rewritten(x, rule) for name, x in equation.params.items()}
+        is_same = _same(params.values(), equation.params.values())
+        return rule(equation if is_same else equation.replace(params=params))
+
+    jaxpr: Any = getattr(part, "jaxpr", part)
+    if _same(changed := list(map(apply, jaxpr.eqns)), jaxpr.eqns):
+        return part
+    jaxpr = jaxpr.replace(eqns=changed)
+    return jaxpr if isinstance(part, Jaxpr) else part.replace(jaxpr=jaxpr)
+
+
+def _same(some: Iterable[Any], others: Iterable[Any]) -> bool:
+    return all(map(operator.is_, some, others))
 
 
 def primitives(jaxpr: Jaxpr) -> set[str]:

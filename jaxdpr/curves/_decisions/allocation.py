@@ -14,7 +14,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxdpr._xla.batching import paths_last
-from jaxdpr._xla.reductions import least, smaller
+from jaxdpr._xla.fusion import unfolded
+from jaxdpr._xla.reductions import fold_over, least, smaller
 
 LARGEST_TABLE = 10**7  # regions × spare units
 
@@ -132,11 +133,11 @@ def _tables(costs: Array, *, menu: Menu, reverse: bool) -> Float[Array, "region 
     def add_region(table: Array, region: tuple[Array, Array]) -> tuple[Array, Array]:
         padded = jnp.concatenate([impossible, table])
 
-        def offer(best: Array, level: tuple[Array, Array]) -> tuple[Array, None]:
+        def offer(level: tuple[Array, Array]) -> Array:
             cost, extra = level
-            return smaller(best, cost[None] + _window(padded, len(table) - extra)), None
+            return cost[None] + _window(padded, len(table) - extra)
 
-        return lax.scan(offer, impossible, region)[0], table
+        return fold_over(smaller, offer, region, impossible), table
 
     impossible = jnp.full((menu.spare + 1, *costs.shape[2:]), jnp.inf, costs.dtype)
     first = impossible.at[0].set(0)
@@ -144,7 +145,7 @@ def _tables(costs: Array, *, menu: Menu, reverse: bool) -> Float[Array, "region 
         first = jnp.where(
             jnp.arange(menu.spare + 1, dtype=jnp.int32) >= menu.unusable, 0, impossible
         )
-    return lax.scan(add_region, first, (costs, _extra(menu)), reverse=reverse)[1]
+    return lax.scan(add_region, unfolded(first), (costs, _extra(menu)), reverse=reverse)[1]
 
 
 def _least_totals(costs: Array, *, menu: Menu) -> Array:

@@ -42,6 +42,7 @@ class ArchivedPool(eqx.Module):
     """The serial number of a curve in the front is its column, counted across the pages."""
     bounds: list[Float[Array, " column"]]
     """Lower bounds on the distance to ȳ. Infinite for curves in the front, and empty columns."""
+    least_bound: Float[Array, ""]
 
     @classmethod
     def of(
@@ -50,7 +51,7 @@ class ArchivedPool(eqx.Module):
         """The pool before any measurement. All distances tie, so the oldest form the front."""
         growth = capacity - len(curves)
         pages = min(max(1, round(growth / PAGE_WIDTH)), MOST_PAGES)
-        whole = Pool.of(curves, num_candidates, 32 * pages * math.ceil(capacity / (32 * pages)))
+        whole = Pool.of(curves, num_candidates, 8 * pages * math.ceil(capacity / (8 * pages)))
         bound = jnp.where(whole.occupied & (whole.slots >= front), 0, jnp.inf).astype(curves.dtype)
         first = Pool.of(curves[:front], num_candidates, front)
         return cls(
@@ -58,6 +59,7 @@ class ArchivedPool(eqx.Module):
             whole.size,
             first,
             jnp.split(bound, pages),
+            bound.min(),
         )
 
     @property
@@ -73,12 +75,6 @@ class ArchivedPool(eqx.Module):
             return update(page, carry)
         return when(batch_max(self.size) > page * self._width, partial(update, page), carry)
 
-    def _least(self, values: Callable[[int], Float[Array, " column"]]) -> Float[Array, ""]:
-        least = jnp.asarray(jnp.inf, self.bounds[0].dtype)
-        for page in range(len(self.pages)):
-            least = self._if_in_use(page, lambda page, x: jnp.minimum(x, values(page).min()), least)
-        return least
-
     def _put(self, pages: list[Array], column: Array, value: Array) -> list[Array]:
         """Write `value` into a column. A negative `column` writes nothing."""
         page, offset = jnp.divmod(column, self._width)
@@ -88,47 +84,56 @@ class ArchivedPool(eqx.Module):
         ]
 
     def gap(self, curve: Float[Array, " level"]) -> Float[Array, ""]:
-        def gaps(page: int) -> Array:
+        def narrow(page: int, least: Array) -> Array:
             occupied = page * self._width + jnp.arange(self._width, dtype=jnp.int32) < self.size
             gaps = squared_distance(self.pages[page], curve, jnp.ones_like(curve))
-            return jnp.where(occupied, gaps, jnp.inf)
+            return jnp.minimum(least, jnp.where(occupied, gaps, jnp.inf).min())
 
-        return self._least(gaps)
+        least = jnp.full_like(self.least_bound, jnp.inf)
+        for page in range(len(self.pages)):
+            least = self._if_in_use(page, narrow, least)
+        return least
 
     def add(self, curve: Float[Array, " level"], wanted: Bool[Array, ""], centre: Centre) -> Self:
         """Add the curve to the archive and the front. A full front drops its farthest curve."""
         distance = squared_distance(self.front.curves, *centre)
         vacancy = jnp.where(wanted, self.front.vacancy(distance), self.front.capacity)
         leaving = jnp.where(vacancy < self.front.size, self.front.serial[vacancy], -1)
+        bound = jnp.where(leaving < 0, jnp.inf, _round_down(distance[vacancy], len(curve)))
         return type(self)(
             self._put(self.pages, jnp.where(wanted, self.size, -1), curve),
             self.size + wanted.astype(jnp.int32),
             self.front.insert(curve, self.size, vacancy),
-            self._put(self.bounds, leaving, _round_down(distance[vacancy], len(curve))),
+            self._put(self.bounds, leaving, bound),
+            jnp.minimum(self.least_bound, bound),
         )
 
     def follow(self, level: ArrayLike, before: Centre, after: Centre) -> Self:
         """Update each bound by replacing the measured level's term of the squared distance."""
         centres = _at_level(level, before, after)
 
-        def move(page: int, bound: Array) -> Array:
+        def move(page: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            bound, least = carry
             row = self.pages[page][level]
             old, new = (weight * (row - mean) ** 2 for mean, weight in centres)
-            return _round_down(bound + new) - old
+            bound = _round_down(bound + new) - old
+            return bound, jnp.minimum(least, bound.min())
 
-        bounds = [self._if_in_use(page, move, bound) for page, bound in enumerate(self.bounds)]
-        return dataclasses.replace(self, bounds=bounds)
+        bounds, least = list(self.bounds), jnp.full_like(self.least_bound, jnp.inf)
+        for page, bound in enumerate(self.bounds):
+            bounds[page], least = self._if_in_use(page, move, (bound, least))
+        return dataclasses.replace(self, bounds=bounds, least_bound=least)
 
     def bring_forward(self, shortlist: int, judge: Judge) -> tuple[Self, Scores]:
         """Score the front, after rebuilding it if the bounds cannot prove it has the shortlist."""
-        front, nearest_behind = self.front, self._least(lambda page: self.bounds[page])
+        front, nearest_behind = self.front, self.least_bound
         scores = judge.scores(front.curves)
         certain = (front.occupied & ~front.candidate & (scores.distance < nearest_behind)).sum()
         # A rebuild cannot help a path that has turned NaN.
         stale = (certain < shortlist) & jnp.isfinite(nearest_behind)
-        view, archive = (front, self.bounds, scores), (self.pages, self.size)
-        front, bounds, scores = rarely(stale, _rebuild, view, *archive, judge)
-        return type(self)(*archive, front, bounds), scores
+        view, archive = (front, self.bounds, nearest_behind, scores), (self.pages, self.size)
+        front, bounds, least, scores = rarely(stale, _rebuild, view, *archive, judge)
+        return type(self)(*archive, front, bounds, least), scores
 
     def with_candidates(self, candidate: Bool[Array, " slot"]) -> Self:
         return dataclasses.replace(self, front=self.front.with_candidates(candidate))
@@ -139,7 +144,7 @@ def _at_level(level: ArrayLike, *centres: Centre) -> tuple[Centre, ...]:
     return jax.tree.map(lambda x: x[level], centres)
 
 
-View = tuple[Pool, list[Array], Scores]
+View = tuple[Pool, list[Array], Array, Scores]
 
 
 def _rebuild(view: View, pages: list[Array], size: Array, judge: Judge) -> View:
@@ -154,7 +159,8 @@ def _rebuild(view: View, pages: list[Array], size: Array, judge: Judge) -> View:
     column = marked_slots(nearest, front.capacity)
     front = Pool(curves[:, column], candidate[column], column, front.size, front.num_candidates)
     bound = _round_down(distance, len(curves)).at[column].set(jnp.inf)
-    return front, jnp.split(bound, len(pages)), Scores(distance[column], scores.loglik[column])
+    scores = Scores(distance[column], scores.loglik[column])
+    return front, jnp.split(bound, len(pages)), bound.min(), scores
 
 
 def _round_down(total: Array, terms: int = 1) -> Array:

@@ -12,9 +12,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxdpr._xla.batching import batch_max, paths_last
+from jaxdpr._xla.batching import batch_max, in_row_order, paths_last
 from jaxdpr._xla.fusion import computed_once
-from jaxdpr._xla.reductions import greatest, largest_weighted_sum, least, total, weighted_sum
+from jaxdpr._xla.loops import repeat_while
+from jaxdpr._xla.reductions import (
+    fold_over,
+    greatest,
+    largest_weighted_sum,
+    least,
+    total,
+    weighted_sum,
+)
 
 REACH = 5.0  # nodes extend this far from each centre, which misses under 1e-6 of its mass
 NEGLIGIBLE = 3e-7  # a candidate whose gain is below this fraction of the largest needs no nodes
@@ -76,19 +84,20 @@ def _integrate(
         leap = (first | (nearest < -REACH)) & (nearest > -jnp.inf)
         offsets = jnp.where(leap[None], (offsets - nearest[None]) - REACH, offsets)
 
-        def add_node(j: Array, window: Array) -> Array:
+        def at_node(j: Array) -> Array:
             z = offsets + j.astype(spacing.dtype) * spacing[None]
-            return window + integrand(jnp.exp(-0.5 * z**2))
+            return integrand(jnp.exp(-0.5 * z**2))
 
-        window = lax.fori_loop(jnp.int32(0), grid.window, add_node, jnp.zeros_like(integral))
+        nodes = jnp.arange(grid.window, dtype=jnp.int32)
+        window = fold_over(lax.add, at_node, nodes, jnp.zeros_like(integral))
         integral += jnp.where(nearest > -jnp.inf, window, 0)
         offsets += grid.window * spacing[None]
         unfinished = batch_max(greatest(offsets, matters & (offsets < REACH)) > -jnp.inf)
         return _March(integral, offsets, spacing, unfinished)
 
     zeros = jnp.zeros_like(centres[0])
-    start = _March(zeros, -centres, zeros, jnp.bool(True))
-    integral, _, spacing, _ = lax.while_loop(lambda march: march.unfinished, add_window, start)
+    start = _March(zeros, in_row_order(-centres), zeros, jnp.bool(True))
+    integral, _, spacing, _ = repeat_while(lambda x: x.unfinished, add_window, start, WINDOWS)
     return integral * spacing / math.sqrt(2 * math.pi)
 
 

@@ -16,8 +16,8 @@ from jaxtyping import Array, Float
 
 from jaxdpr._numbers import checks, float_array, in_own_precision
 from jaxdpr._xla.compiler import jit_for_one_core
-from jaxdpr._xla.cores import share_out, share_size
 from jaxdpr._xla.kernels import fused_scan
+from jaxdpr._xla.machine.cores import share_out, share_size
 from jaxdpr.design import _validation as validation
 from jaxdpr.design._least_squares.recursive import LeastSquares
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxdpr._numbers import checks
-from jaxdpr._xla.cores import share_size
-from jaxdpr._xla.devices import (
+from jaxdpr._xla.machine.cores import share_size
+from jaxdpr._xla.machine.devices import (
     LEAST_ROWS,
     SCRATCH_FACTOR,
     Hardware,

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from jaxdpr._xla.compiler import PLAIN, jit_for_one_core
-from jaxdpr._xla.devices import Hardware, find_hardware
+from jaxdpr._xla.machine.devices import Hardware, find_hardware
 from jaxdpr.study._execute.stretches import Recorded, Stretches
 from jaxdpr.study._execute.workers import Loaded, Local, Workers, run_chunks
 from jaxdpr.study._plan.program import Inputs, Program

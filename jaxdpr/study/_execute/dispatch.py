@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdpr._xla.devices import Hardware
+from jaxdpr._xla.machine.devices import Hardware
 from jaxdpr.study._analysis.status import turned_nonfinite
 from jaxdpr.study._execute.chunks import Chunk, Chunking, choose_chunking, is_too_large
 from jaxdpr.study._execute.stretches import Recorded

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 import jax
 import numpy as np
 
-from jaxdpr._xla.devices import memory_needed
+from jaxdpr._xla.machine.devices import blank_arrays, memory_needed
 from jaxdpr.study._plan.program import Inputs
 
 Recorded = dict[str, np.ndarray]
@@ -22,27 +22,24 @@ class Stretches:
     def __init__(self, compiled: jax.stages.Compiled) -> None:
         self.compiled, self.length = compiled, 1
         self.chunk_bytes = memory_needed(compiled)
+        self.shapes = jax.tree.map(
+            lambda x, place: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place),
+            compiled.out_info,
+            compiled.output_shardings,
+        )
 
     def run(self, inputs: Inputs, is_stopped: Callable[[], bool]) -> Recorded:
         """The variables of a chunk. XLA releases the GIL, so threads run chunks in parallel."""
-        rows = [np.zeros(x.shape, x.dtype) for x in self.compiled.args_info[0][0]]
-        first, steps = 0, int(inputs.record[-1])
-        recorded: Recorded = {}
+        chunk, first, steps = blank_arrays(self.shapes), 0, int(inputs.record[-1])
         while first < steps:
             if is_stopped():
                 raise CancelledError
             last, began = min(first + self.length, steps), time.perf_counter()
             span = np.array([first, last], np.int32)
-            rows, found = jax.block_until_ready(self.compiled(rows, span, inputs))
+            chunk = jax.block_until_ready(self.compiled(chunk, span, inputs))
             self._pace(last - first, time.perf_counter() - began)
-            if last - first == steps:
-                return jax.device_get(found)
-            passed = slice(*np.searchsorted(inputs.record, span, "right"))
-            recorded = recorded or {k: np.empty(x.shape, x.dtype) for k, x in found.items()}
-            for name, values in found.items() if passed.start < passed.stop else ():
-                recorded[name][:, passed] = np.asarray(values)[:, passed]
             first = last
-        return recorded
+        return jax.device_get(chunk[1])
 
     def _pace(self, steps: int, seconds: float) -> None:
         fitting = max(1, int(steps * min(FASTEST_GROWTH, STRETCH_SECONDS / max(seconds, 1e-9))))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 
-from jaxdpr._xla.cores import CORES
-from jaxdpr._xla.devices import Hardware, find_hardware, local_devices
+from jaxdpr._xla.machine.cores import CORES
+from jaxdpr._xla.machine.devices import Hardware, find_hardware, local_devices
 from jaxdpr._xla.tracing.fresh import remembered
 from jaxdpr.study._execute.stretches import Recorded, Stretches
 from jaxdpr.study._execute.threads import Threads
@@ -61,7 +61,8 @@ class Local:
             if device in known:
                 return known[device]
             # One committed input is enough to pin a program to a device.
-            lowered = program.lower(example._replace(record=jax.device_put(example.record, device)))
+            pinned = example._replace(record=jax.device_put(example.record, device))
+            lowered = program.lower(pinned, device.platform)
             future = self.compilers.submit(lambda _: Stretches(lowered.compile()))
             future.add_done_callback(functools.partial(_keep_if_sound, known, device))
             return future

@@ -15,6 +15,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxdpr._xla.compiler import in_full_precision
+from jaxdpr._xla.machine.target import tracing_for
 from jaxdpr._xla.tracing.fresh import forgetting, is_built_in, remembered
 from jaxdpr._xla.tracing.jaxprs import PRINTING, Traced, digest, largest_value, primitives
 from jaxdpr._xla.tracing.randomness import follow, watching_generators
@@ -93,7 +95,8 @@ class Computation:
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         """The context to trace in, where JAX remembers only traces of the code as it is now."""
-        with jax.enable_x64(self.x64), self._forgetting():
+        precisely = in_full_precision if self.has_own_code else contextlib.nullcontext
+        with jax.enable_x64(self.x64), self._forgetting(), precisely():
             yield
 
     def batch(self, shared: list[Any], swept: Any, seed: Any, paths: Any) -> Batch:
@@ -236,7 +239,7 @@ class Computation:
             def on_numbers(numbers: Any, *given: Any) -> Any:
                 return function(self.structure.build(numbers), *given)
 
-            with self.tracing():
+            with self.tracing(), tracing_for("cpu"):  # so that a digest is the same on any device
                 traced, results = jax.make_jaxpr(on_numbers, return_shape=True)(*inputs)
             return Stage(traced, inputs, results)
 

@@ -12,7 +12,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
-from jaxdpr._xla.compiler import jit_for_one_core
+from jaxdpr._xla.compiler import export, jit_for_one_core
+from jaxdpr._xla.machine.target import tracing_for
 from jaxdpr._xla.random_bits import as_words, from_words
 from jaxdpr._xla.tracing.fresh import remembered
 from jaxdpr._xla.tracing.jaxprs import digest
@@ -40,17 +41,25 @@ class Inputs(NamedTuple):
 jax.export.register_namedtuple_serialization(Inputs, serialized_name="jaxdpr.Inputs")
 
 
+Progress = tuple[list[Array], dict[str, Array]]
+"""The rows of a chunk as plain words, and what they have recorded. Both stay on the device."""
+
+
 @functools.partial(jit_for_one_core, static_argnums=0, donate_argnums=1)
 @in_its_context
 def _run_stretch(
-    work: Computation, words: list[Array], span: Int[Array, "2"], inputs: Inputs
-) -> tuple[list[Array], dict[str, Array]]:
-    """Take a chunk from one step of `span` to the other. `words` are its rows, unless at step 0."""
-    batch, (first, last) = work.batch(*inputs[:-1]), span
+    work: Computation, chunk: Progress, span: Int[Array, "2"], inputs: Inputs
+) -> Progress:
+    """Take a chunk from one step of `span` to the other. At step 0, what it holds is ignored."""
+    batch, (words, recorded), (first, last) = work.batch(*inputs[:-1]), chunk, span
     words = lax.cond(first == 0, lambda _: as_words(work.first_rows(batch)), list, words)
     rows = from_words(words, work.path)
-    rows, recorded = simulate(batch, rows, first, last, inputs.record, work.metrics)
-    return as_words(rows), recorded
+    rows, found = simulate(batch, rows, first, last, inputs.record, work.metrics)
+
+    def keep_earlier(old: Array, new: Array) -> Array:
+        return lax.select(lax.broadcast_in_dim(inputs.record <= first, old.shape, (1,)), old, new)
+
+    return as_words(rows), jax.tree.map(keep_earlier, recorded, found)
 
 
 @dataclasses.dataclass
@@ -97,8 +106,13 @@ class Program:
                 shared[leaf], swept[leaf] = None, values[of_row]
         return Inputs(shared, swept, seed_words(seed), paths.astype(np.uint32), record)
 
-    def lower(self, inputs: Inputs) -> jax.stages.Lowered:
-        return _run_stretch.lower(self.computation, *_blank(self.computation, inputs), inputs)
+    def trace(self, inputs: Inputs, platform: str) -> jax.stages.Traced:
+        with tracing_for(platform):
+            return _run_stretch.trace(self.computation, *_blank(self.computation, inputs), inputs)
+
+    def lower(self, inputs: Inputs, platform: str) -> jax.stages.Lowered:
+        with tracing_for(platform):  # some operations are traced only now
+            return self.trace(inputs, platform).lower()
 
     def serialize(self, inputs: Inputs, platform: str) -> bytes:
         """The program as StableHLO, which needs none of the code that it was traced from."""
@@ -106,17 +120,20 @@ class Program:
 
 
 def _blank(work: Computation, inputs: Inputs) -> tuple[Any, Any]:
-    """The shapes of a chunk's rows, and of a span."""
-    words = jax.eval_shape(as_words, work.path)
-    rows = [jax.ShapeDtypeStruct((*inputs.paths.shape, *x.shape), x.dtype) for x in words]
-    return rows, jax.ShapeDtypeStruct((2,), jnp.int32)
+    """The shapes of a chunk's `Progress`, and of a span."""
+
+    def stacked(tree: Any, *lengths: int) -> Any:
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*lengths, *x.shape), x.dtype), tree)
+
+    rows = stacked(jax.eval_shape(as_words, work.path), *inputs.paths.shape)
+    recorded = stacked(work.variables, *inputs.paths.shape, *inputs.record.shape)
+    return (rows, recorded), jax.ShapeDtypeStruct((2,), jnp.int32)
 
 
 @remembered
 def _serialize(work: Computation, tree: Any, shapes: Any, platform: str) -> bytes:
     inputs = jax.tree.unflatten(tree, shapes)
-    export = jax.export.export(_run_stretch, platforms=[platform])
-    return bytes(export(work, *_blank(work, inputs), inputs).serialize())
+    return export(_run_stretch, platform, work, *_blank(work, inputs), inputs)
 
 
 def group(

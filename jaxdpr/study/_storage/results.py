@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from jaxdpr._xla.devices import format_bytes
-from jaxdpr._xla.process import free_memory
+from jaxdpr._xla.machine.devices import format_bytes
+from jaxdpr._xla.machine.process import free_memory
 from jaxdpr.study._analysis.status import STATUS, UNFINISHED
 from jaxdpr.study._plan.layout import Layout, Piece, row_labels, stretches
 

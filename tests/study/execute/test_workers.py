@@ -11,9 +11,9 @@ import pytest
 import xarray as xr
 
 import jaxdpr as jd
-from jaxdpr._xla import devices
+from jaxdpr._xla.machine import devices
 from jaxdpr.study import open_store
-from jaxdpr.study._execute import dispatch, stretches, workers
+from jaxdpr.study._execute import cluster, dispatch, stretches, workers
 from jaxdpr.study._plan import computation
 from jaxdpr.study._storage import results
 from tests.study.toy import Constant, Mean, Shrunken, run
@@ -24,8 +24,8 @@ def client():
     distributed = pytest.importorskip("distributed")
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
-        distributed.LocalCluster(n_workers=2, **options) as cluster,
-        cluster.get_client() as client,
+        distributed.LocalCluster(n_workers=2, **options) as local,
+        local.get_client() as client,
     ):
         yield client
 
@@ -34,7 +34,7 @@ def test_a_fresh_process_with_three_devices_resumes_a_store(store, python):
     script = """if True:
         import json, sys, threading, jax
         jax.config.update("jax_num_cpu_devices", 3)
-        from jaxdpr._xla import devices
+        from jaxdpr._xla.machine import devices
         from jaxdpr.study._execute import workers
         from tests.study.toy import run
         early = [name for name in ("xarray", "pandas", "zarr", "dask") if name in sys.modules]
@@ -170,5 +170,17 @@ def test_chunks_suit_the_device_and_fit_its_memory(monkeypatch):
 
     assert costs("cpu", 4, 2**34).chunk_size == devices.SHORT_CPU_ROWS
     assert costs("cpu", 4, 2**34, steps=10**5).chunk_size == devices.CPU_ROWS[1]
-    assert costs("gpu", 4, 2**36).chunk_size == devices.GPU_ROWS
+    assert costs("gpu", 4, 2**36).chunk_size == devices.GPU_ROWS[1]
     assert 2**21 < costs("gpu", 4, 2**24).worker_bytes <= 2**23
+
+
+def test_a_result_names_the_device_of_the_workers(client, monkeypatch):
+    """Here the workers claim a GPU, and run what they get on their CPU."""
+    start = cluster.Cluster.__init__
+
+    def claim_a_gpu(self, client):
+        start(self, client)
+        self.one_worker = self.one_worker._replace(platform="gpu")
+
+    monkeypatch.setattr(cluster.Cluster, "__init__", claim_a_gpu)
+    assert run(executor=client).attrs["backend"] == "gpu"

@@ -1,13 +1,17 @@
 """The devices that work is placed on, their memory, and the batches that suit them."""
 
+import contextlib
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxdpr._xla.cores import CORES
-from jaxdpr._xla.process import free_memory, refuse_after_fork
+from jaxdpr._xla.machine.cores import CORES
+from jaxdpr._xla.machine.process import free_memory, refuse_after_fork
 
 CPU_CACHE_BYTES = 2**21  # a batch's state should stay near one core's cache
 CPU_ROWS = (32, 512)  # below, dispatch outweighs arithmetic; above, a step leaves the first cache
@@ -15,7 +19,9 @@ SHORT_CPU_ROWS = 2048  # for a short study, whose batches would take less time t
 SHORT_STEPS = 2000
 VECTOR = 16  # floats in a SIMD register
 CPU_SCRATCH_BYTES = 2**28  # a batch that needs more than this is no faster for it
-GPU_ROWS = 2**18
+GPU_ROWS = (2**18, 2**20)  # light rows need more, or launching a kernel outlasts it
+GPU_STATE_BYTES = 2**32
+UNKNOWN_GPU_BYTES = 2**32  # what any GPU of today can spare
 # XLA rounds a batch of one differently, and for light rows some of its versions do so up to about
 # twenty. So a smaller batch is filled up with copies.
 LEAST_ROWS = 2
@@ -34,7 +40,7 @@ class Hardware(NamedTuple):
     def ideal_rows(self, row_bytes: int, steps: int) -> int:
         """How many paths, each with this much state, a worker runs fastest together."""
         if self.platform != "cpu":
-            return GPU_ROWS
+            return int(np.clip(GPU_STATE_BYTES // row_bytes, *GPU_ROWS))
         most = SHORT_CPU_ROWS if steps <= SHORT_STEPS else CPU_ROWS[1]
         return int(np.clip(CPU_CACHE_BYTES // row_bytes, CPU_ROWS[0], most))
 
@@ -61,11 +67,42 @@ def local_devices() -> list[Any]:
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
 
-def runs_on_one_cpu(*arrays: Any) -> bool:
-    """Whether the default device is a CPU, and none of these arrays is committed elsewhere."""
-    device = local_devices()[0]
-    committed = (x for x in arrays if isinstance(x, jax.Array) and x.committed)
-    return device.platform == "cpu" and all(x.devices() == {device} for x in committed)
+def _own_cpu() -> Any:
+    """The default device if it is a CPU, or else the first CPU, or None if JAX may use none."""
+    if (default := local_devices()[0]).platform == "cpu":
+        return default
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
+
+
+def on_the_cpu() -> contextlib.AbstractContextManager[Any]:
+    """A context for work that is tiny or sequential, which a GPU would only slow down."""
+    cpu = _own_cpu()
+    return (
+        contextlib.nullcontext() if cpu in (None, local_devices()[0]) else jax.default_device(cpu)
+    )
+
+
+def are_on_the_cpu(*arrays: Any) -> bool:
+    """Whether these arrays are NumPy's, or lie where `on_the_cpu` would compute with them."""
+    cpu, placed = _own_cpu(), (x for x in arrays if isinstance(x, jax.Array))
+    return cpu is not None and all(x.devices() == {cpu} for x in placed)
+
+
+def blank_arrays(shapes: Any) -> Any:
+    """Zeros for a compiled program's inputs. A GPU makes its own, which saves sending them."""
+    leaves, tree = jax.tree.flatten(shapes)
+    if all(device.platform == "cpu" for x in leaves for device in x.sharding.device_set):
+        return jax.tree.unflatten(tree, [np.zeros(x.shape, x.dtype) for x in leaves])
+    return jax.tree.unflatten(tree, _zeros(tuple(leaves))())
+
+
+@functools.lru_cache(maxsize=64)
+def _zeros(shapes: tuple[jax.ShapeDtypeStruct, ...]) -> Callable[[], list[jax.Array]]:
+    places = [x.sharding for x in shapes]
+    return jax.jit(lambda: [jnp.zeros(x.shape, x.dtype) for x in shapes], out_shardings=places)
 
 
 def find_hardware() -> Hardware:
@@ -73,9 +110,13 @@ def find_hardware() -> Hardware:
     if (platform := devices[0].platform) == "cpu":
         workers = max(CORES, len(devices))
         return Hardware(platform, workers, free_memory() // workers)
-    memories = [device.memory_stats() for device in devices]
-    free = min(memory["bytes_limit"] - memory["bytes_in_use"] for memory in memories)
-    return Hardware(platform, len(devices), free)
+    return Hardware(platform, len(devices), min(map(_free_on, devices)))
+
+
+def _free_on(device: Any) -> int:
+    """Some allocators keep no count, such as that of `XLA_PYTHON_CLIENT_ALLOCATOR=platform`."""
+    memory = device.memory_stats() or {}
+    return (memory.get("bytes_limit") or UNKNOWN_GPU_BYTES) - memory.get("bytes_in_use", 0)
 
 
 def require_memory(needed: int, purpose: str, advice: str) -> None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import jax
 import numpy as np
 
-from jaxdpr._xla.process import usable_cores
+from jaxdpr._xla.machine.process import usable_cores
 
 Result = TypeVar("Result")
 

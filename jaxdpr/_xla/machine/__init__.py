@@ -1,0 +1,1 @@
+"""The cores, devices and memory that work can be given to."""

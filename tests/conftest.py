@@ -19,6 +19,8 @@ ROOT = Path(__file__).parent.parent
 COMPILED = platformdirs.user_cache_path("jaxdpr-tests")
 for option, value in {
     "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(COMPILED)),
+    # Some tests compare bits, as only a CPU allows. Those in `gpu` choose their own device.
+    "jax_default_device": os.environ.get("JAX_DEFAULT_DEVICE", "cpu"),
     "jax_persistent_cache_min_compile_time_secs": 0.0,
 }.items():
     jax.config.update(option, value)

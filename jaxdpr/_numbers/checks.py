@@ -30,7 +30,8 @@ def real(value: Any) -> Any:
         array = np.asarray(value)
     except (TypeError, ValueError):
         return value
-    return array.astype(np.float64)[()] if array.dtype.kind in "iuf" else value
+    is_number = array.dtype.kind in "iu" or jnp.issubdtype(array.dtype, jnp.floating)  # or bfloat16
+    return array.astype(np.float64)[()] if is_number else value
 
 
 def field(

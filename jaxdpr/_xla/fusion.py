@@ -12,6 +12,8 @@ from jaxtyping import Array
 
 from jaxdpr._xla.machine.target import is_for_cpu
 
+BARRIER = "_kept_apart"  # the name under which a traced program shows it
+
 Arrays = TypeVar("Arrays")
 Parameters = ParamSpec("Parameters")
 
@@ -38,9 +40,8 @@ def computed_once(function: Callable[Parameters, Arrays]) -> Callable[Parameters
 
 
 @jax.custom_jvp
-@jax.jit
 def _barrier(arrays: list[Array]) -> list[Array]:
-    return _through_reduction(arrays)
+    return _kept_apart(arrays)
 
 
 @_barrier.defjvp
@@ -48,7 +49,8 @@ def _barrier_jvp(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
     return _barrier(*primals), *tangents
 
 
-def _through_reduction(arrays: list[Array]) -> list[Array]:
+@jax.jit
+def _kept_apart(arrays: list[Array]) -> list[Array]:
     """The CPU backend fuses across `optimization_barrier`, but not across a reduction."""
 
     def first_nonzero(left: list[Array], right: list[Array]) -> list[Array]:
@@ -56,6 +58,11 @@ def _through_reduction(arrays: list[Array]) -> list[Array]:
 
     twice = [lax.broadcast(x, (2,)) for x in arrays]
     return lax.reduce(twice, [np.zeros((), x.dtype) for x in arrays], first_nonzero, (0,))
+
+
+def flushed(x: Array) -> Array:
+    """Zero in place of a subnormal number. A CPU does this by itself, and a GPU does not."""
+    return x if is_for_cpu() else jnp.where(jnp.abs(x) < jnp.finfo(x.dtype).tiny, 0, x)
 
 
 def unfolded(constant: Array) -> Array:

@@ -17,6 +17,7 @@ from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 from jaxtyping import Array, DTypeLike
 
 from jaxdpr._xla.compiler import PLAIN
+from jaxdpr._xla.fusion import BARRIER
 from jaxdpr._xla.machine.target import is_for_cpu
 
 # Listed, not excluded, because a kernel can hold no sort, scatter, callback or library call.
@@ -76,8 +77,11 @@ def is_fusable(jaxpr: Jaxpr) -> bool:
     """Whether it has only fusable primitives, and every array that it reads is an input."""
     read = [*jaxpr.outvars, *(x for equation in jaxpr.eqns for x in equation.invars)]
     return not any(isinstance(x, Literal) and np.ndim(x.val) for x in read) and all(
-        equation.primitive.name in FUSABLE
-        and all(not x.constvars and is_fusable(x) for x in jaxprs_in_params(equation.params))
+        equation.params.get("name") == BARRIER
+        or (
+            equation.primitive.name in FUSABLE
+            and all(not x.constvars and is_fusable(x) for x in jaxprs_in_params(equation.params))
+        )
         for equation in jaxpr.eqns
     )
 

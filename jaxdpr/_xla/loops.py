@@ -16,7 +16,7 @@ from jaxdpr._xla.kernels import fuse_loop, is_fusable
 from jaxdpr._xla.machine.target import is_for_cpu
 from jaxdpr._xla.tracing.jaxprs import primitives
 
-GROUP = 16  # the steps of a `light_loop` in one kernel of a GPU; XLA would split more
+GROUP = 16  # the steps of a `light_loop` in one kernel of a GPU; more would be slow to compile
 GROUPS_A_PASS = 2
 
 State = TypeVar("State")

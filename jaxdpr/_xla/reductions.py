@@ -109,9 +109,12 @@ def running_least(values: Array) -> Array:
 
 
 def fold_over(combine: Combine, term: Callable[[Any], Array], rows: Any, initial: Array) -> Array:
-    """Combine `term(row)` over all rows: in a loop on a CPU, and in one kernel on a GPU."""
+    """Combine `term(row)` over the rows, or over `range(rows)`. A GPU does so without a loop."""
     if not is_for_cpu():
+        rows = jnp.arange(rows, dtype=jnp.int32) if isinstance(rows, int) else rows
         return combine(initial, _REDUCTIONS[combine](jax.vmap(term)(rows), 0))
+    if isinstance(rows, int):  # a kernel that slices its own index is not vectorised
+        return lax.fori_loop(jnp.int32(0), rows, lambda i, x: combine(x, term(i)), initial)
     return lax.scan(lambda x, row: (combine(x, term(row)), None), initial, rows)[0]
 
 

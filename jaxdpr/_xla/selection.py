@@ -125,12 +125,16 @@ def _order(keys: Int[Array, "slot ..."]) -> Int[Array, "slot ..."]:
 
 
 def _ranks(keys: Int[Array, "slot ..."]) -> Int[Array, "slot ..."]:
-    """Each slot's place in a stable sort. For a few, a GPU compares all pairs in one kernel."""
-    if len(keys) > LONGEST_UNROLLED:
+    """Each slot's place in a stable sort. For a few, a GPU compares all pairs in one kernel.
+
+    It goes round the ring of slots, since a reduction over pairs would take ten times as long. In
+    the second lap the slots are earlier ones, so they win ties.
+    """
+    if (size := len(keys)) > LONGEST_UNROLLED:
         return _order(_order(keys))
-    keys, slot = lax.optimization_barrier(keys), slots(keys)  # or each pair might compute its own
-    is_before = keys[:, None] - (slot[:, None] < slot[None]).astype(keys.dtype) < keys[None]
-    return is_before.sum(0, jnp.int8).astype(jnp.int32)  # which is stored in a byte
+    ring = lax.optimization_barrier(jnp.concatenate([keys, keys - 1]))
+    ahead = ((ring[i : i + size] < ring[:size]).astype(jnp.int32) for i in range(1, size))
+    return sum(ahead, jnp.zeros(keys.shape, jnp.int32))
 
 
 def _drop_smallest(

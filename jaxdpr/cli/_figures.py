@@ -28,7 +28,7 @@ def save(options: argparse.Namespace, result: Any) -> list[str]:
     notes = []
     if any("Glyph" in str(warning.message) for warning in caught):
         notes.append("The plot's font lacks some letters of the names.")
-    if len(getattr(result, "curves", ())) > MOST_PANELS:
+    if len(getattr(result, "curves", None) or getattr(result, "series", ())) > MOST_PANELS:
         notes.append(f"The plot shows the first {MOST_PANELS} groups.")
     return notes
 
@@ -57,18 +57,18 @@ def _thinned(count: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, MOST_POINTS).round().astype(int))
 
 
-def _curves(figure: Figure, result: Any, options: argparse.Namespace) -> dict[str, Axes]:
-    names = list(result.curves)[:MOST_PANELS]
-    across = len(names) if len(names) <= 3 else math.ceil(math.sqrt(len(names)))
-    down = math.ceil(len(names) / across)
-    if len(names) > 1:
+def _panels(figure: Figure, count: int) -> list[Axes]:
+    across = count if count <= 3 else math.ceil(math.sqrt(count))
+    down = math.ceil(count / across)
+    if count > 1:
         figure.set_size_inches(3.6 * across, 3.0 * down)
-    panels = {}
-    for number, name in enumerate(names, 1):
-        own, ax = (
-            getattr(result, "offered", result.curves)[name],
-            figure.add_subplot(down, across, number),
-        )
+    return [figure.add_subplot(down, across, number + 1) for number in range(count)]
+
+
+def _curves(figure: Figure, result: Any, options: argparse.Namespace) -> dict[str, Axes]:
+    names, panels = list(result.curves)[:MOST_PANELS], {}
+    for name, ax in zip(names, _panels(figure, len(names)), strict=True):
+        own = getattr(result, "offered", result.curves)[name]
         shown = _thinned(len(own.levels))
         interval = own.low[shown], own.high[shown]
         draw_curve(
@@ -98,14 +98,24 @@ def _advice(figure: Figure, result: Any, options: argparse.Namespace) -> None:
 
 
 def _series(figure: Figure, result: Any, options: argparse.Namespace) -> None:
-    above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
-    shown = _thinned(len(result.rows))
-    above.plot(result.rows[shown], result.observed[shown], ".", color="0.6", label="measured")
-    above.plot(result.rows[shown], result.estimate[shown], linewidth=2, label="estimate")
-    below.plot(result.rows[shown], result.stepsize[shown])
-    _round_ticks(below, result.rows[shown])
-    finish(above, "", result.names["y"])
-    finish(below, "row", "stepsize")
+    series = list(result.series.items())[:MOST_PANELS]
+    panels = _panels(figure, len(series))
+    for (name, own), ax in zip(series, panels, strict=True):
+        shown = _thinned(len(own.rows))
+        x = own.rows[shown] if own.time is None else own.step[shown]
+        ax.plot(x, own.observed[shown], ".", color="0.6", label="measured")
+        ax.plot(x, own.estimate[shown], linewidth=2, label="estimate")
+        if np.isfinite(own.low).any():
+            limits = ax.get_ylim()  # the first intervals are far wider than the data
+            ax.fill_between(x, own.low[shown], own.high[shown], alpha=0.2, label=_band(result))
+            ax.set_ylim(limits)
+        if own.time is None:
+            _round_ticks(ax, x)
+        else:
+            ticks = shown[np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], 4)))]
+            ax.set_xticks(own.step[ticks], list(map(plain, own.time[ticks])), rotation=15)
+        ax.set_title(plain(name))
+        finish(ax, result.names.get("time", "row"), result.names["y"])
 
 
 def _line(figure: Figure, result: Any, options: argparse.Namespace) -> None:

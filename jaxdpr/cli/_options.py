@@ -13,6 +13,7 @@ import jaxdpr
 
 MOST_LISTED_LEVELS = 10_000
 RULES = {
+    "recommended": "FilterMixture",
     "bakf": "BAKF",
     "bakf-tracking": "McClain",  # as the inner rule of BAKF
     "kalman": "Kalman",
@@ -234,18 +235,22 @@ def _add_smooth(commands: Any) -> None:
     with _table_command(
         commands,
         "smooth",
-        "follow the level of a noisy series, in order of its dates or rows",
+        "follow the level of a noisy series, in order of time",
         "examples/orders.csv --y orders --rule constant --set stepsize=0.2",
-        "estimate and stepsize",
+        "time, estimate, low, high and stepsize",
     ) as command:
         add = command.add_argument
-        about = f"{', '.join(RULES)}; the first is the default, and the second suits a moving level"
-        add("--rule", metavar="NAME", type=str.lower, choices=RULES, default="bakf", help=about)
+        about = "the column of times, or those of a date and a time of day (any that plainly is)"
+        add("--time", metavar="COL", nargs="+", help=about)
+        add("--group", metavar="COL", help="the column of names, with one series for each")
+        rules = {"type": str.lower, "choices": RULES, "default": "recommended"}
+        add("--rule", metavar="NAME", help=f"{', '.join(RULES)}; the first is the default", **rules)
         settings = {"type": named_number, "nargs": "+", "action": OnceAName, "default": {}}
         add("--set", metavar="NAME=N", help="settings of the rule", **settings)
         about = "the estimate to start from (the first value)"
         add("--initial", metavar="Y", type=number, help=about)
-        add("--keep-order", action="store_true", help="do not put the rows in order of their dates")
+        add("--keep-order", action="store_true", help="take the rows as they stand, as one series")
+        _add_confidence(command)
 
 
 def _add_target(commands: Any) -> None:

@@ -12,17 +12,19 @@ from jaxdpr.cli._output import Column, listed, report, shared_options, shown_row
 from jaxdpr.data._smooth import Smoothing, smooth
 from jaxdpr.data._wording import rounded
 
+NUMBERS = "estimate", "low", "high", "stepsize"
+
 
 def main(options: argparse.Namespace) -> None:
-    given = shared_options(options, "y", "initial", "keep_order")
+    given = shared_options(options, "y", "time", "group", "initial", "confidence", "keep_order")
     result = smooth(options.file, rule=_rule(options.rule, options.set), **given)
-    report(
-        options,
-        result,
-        lambda: _as_text(result),
-        lambda common: _as_json(result) | common,
-        lambda: _as_columns(result),
-    )
+
+    def as_json(common: dict[str, Any]) -> dict[str, Any]:
+        by_group = {name: _as_json(own) | common for name, own in result.series.items()}
+        return by_group if options.group else by_group[""]
+
+    as_text = _latest_of_each if options.group else _each_row
+    report(options, result, lambda: as_text(result), as_json, lambda: _as_columns(result))
 
 
 def _rule(name: str, settings: dict[Any, float]) -> stepsizes.Rule:
@@ -37,22 +39,58 @@ def _rule(name: str, settings: dict[Any, float]) -> stepsizes.Rule:
 
 
 def _as_json(result: Smoothing) -> dict[str, Any]:
-    numbers = {key: listed(getattr(result, key)) for key in ("estimate", "stepsize", "observed")}
-    return numbers | {"rows": result.rows}
+    numbers = {key: listed(getattr(result, key)) for key in (*NUMBERS, "observed")}
+    return numbers | {"time": result.time, "rows": result.rows}
+
+
+def _shown(result: Smoothing) -> list[str]:
+    """The numbers that this rule gives."""
+    return [key for key in NUMBERS if not np.isnan(getattr(result, key)).all()]
 
 
 def _as_columns(result: Smoothing) -> list[Column]:
-    numbers = [(key, getattr(result, key)) for key in ("estimate", "stepsize")]
-    return [("row", result.rows), (result.names["y"], result.observed), *numbers]
+    return [
+        (result.names.get("group"), result.group),
+        ("row", result.rows),
+        (result.names.get("time"), result.group if result.time is None else result.time),
+        (result.names["y"], result.observed),
+        *((key, getattr(result, key)) for key in _shown(result)),
+    ]
 
 
-def _as_text(result: Smoothing) -> str:
-    rows, scale = shown_rows(len(result.rows)), np.nanstd(result.observed) or None
+def _as_table(result: Smoothing, rows: np.ndarray, scales: Any, of: int) -> str:
+    def cells(key: str) -> list[str]:
+        values = getattr(result, key)[rows]
+        if key == "stepsize":
+            return [f"{stepsize:.3f}" for stepsize in values]
+        return list(map(rounded, values, np.broadcast_to(scales, len(rows))))
+
+    percent = f"{100 * result.confidence:g}%"
+    headings = {"low": f"{percent} from", "high": "to"}
     columns = [
         ("row", result.rows[rows]),
-        (result.names["y"], [rounded(y, scale) for y in result.observed[rows]]),
-        ("estimate", [rounded(y, scale) for y in result.estimate[rows]]),
-        ("stepsize", [f"{stepsize:#.3g}" for stepsize in result.stepsize[rows]]),
+        *([] if result.time is None else [(result.names["time"], result.time[rows])]),
+        (result.names["y"], cells("observed")),
+        *((headings.get(key, key), cells(key)) for key in _shown(result)),
     ]
-    latest = rounded(result.estimate[-1], scale)
-    return f"{table(columns, of=len(result.rows))}\n\nThe latest estimate is {latest}."
+    return table(columns, (result.names.get("group"), result.group[rows]), of)
+
+
+def _spread(series: Smoothing) -> float:
+    seen = series.observed[~np.isnan(series.observed)]
+    return float(seen.std()) if len(seen) else 0.0
+
+
+def _each_row(result: Smoothing) -> str:
+    count, scale = len(result.rows), _spread(result)
+    latest, low, high = (rounded(getattr(result, key)[-1], scale) for key in NUMBERS[:3])
+    interval = f" ({100 * result.confidence:g}% interval {low} to {high})" * (low != "-")
+    text = _as_table(result, shown_rows(count), scale, count)
+    return f"{text}\n\nThe latest estimate is {latest}{interval}."
+
+
+def _latest_of_each(result: Smoothing) -> str:
+    series = list(result.series.values())
+    shown, ends = shown_rows(len(series)), np.cumsum([len(own.rows) for own in series]) - 1
+    text = _as_table(result, ends[shown], [_spread(series[i]) for i in shown], len(series))
+    return f"The latest row of each series (--out and --json give every row):\n{text}"

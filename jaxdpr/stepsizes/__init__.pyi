@@ -9,6 +9,7 @@ from ._rules.adaptive import (
 )
 from ._rules.bakf import BAKF as BAKF, KnownSigmaBAKF as KnownSigmaBAKF, OracleBAKF as OracleBAKF
 from ._rules.kalman import Kalman as Kalman
+from ._rules.mixture import FilterMixture as FilterMixture, recommended as recommended
 from ._rules.osavi import OSAVI as OSAVI
 from ._rules.schedules import (
     Constant as Constant,
@@ -20,7 +21,7 @@ from ._rules.schedules import (
     Schedule as Schedule,
     SearchThenConverge as SearchThenConverge,
 )
-from ._series import Smoothed as Smoothed, smooth as smooth
+from ._series import Smoothed as Smoothed, Tracked as Tracked, smooth as smooth, track as track
 from ._signals import (
     Concave as Concave,
     ConstantSignal as ConstantSignal,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 class ScaleByRuleState(NamedTuple):
     count: Int[Array, ""]  # type: ignore[assignment]
-    memory: PyTree[Array]  # the parameters' pytree, with the rule's memory at each leaf
+    memory: PyTree[Array]  # the parameters' pytree, with a tuple of arrays at each leaf
 
 
 def scale_by_rule(rule: Rule) -> "optax.GradientTransformation":
@@ -38,15 +38,19 @@ def scale_by_rule(rule: Rule) -> "optax.GradientTransformation":
         zeros = jnp.zeros_like(_widened(param))
         return cast(rule, zeros.dtype).start(Known(), zeros)
 
-    def scale(n: Array, gradient: Values, memory: Any, param: Values | None) -> tuple[Values, Any]:
-        error = -_widened(gradient)
-        step = Step(error, cast(param, error.dtype), n, n)
+    def scale(n: Array, gradient: Values, kept: Any, param: Values | None) -> tuple[Values, Any]:
+        error, kept = -_widened(gradient), list(map(jnp.asarray, kept))
+        dtype = next((x.dtype for x in kept if jnp.issubdtype(x.dtype, jnp.floating)), error.dtype)
+        form = jax.tree.structure(jax.eval_shape(start, jax.ShapeDtypeStruct(error.shape, dtype)))
+        memory, step = jax.tree.unflatten(form, kept), Step(error, cast(param, error.dtype), n, n)
         stepsize, new = cast(rule, error.dtype).choose(cast(memory, error.dtype), step)
         new = jax.tree.map(lambda new, old: new.astype(old.dtype), new, memory)
-        return (-stepsize * error).astype(jnp.result_type(gradient)), new
+        return (-stepsize * error).astype(jnp.result_type(gradient)), _plain(new)
 
     def init(params: PyTree) -> ScaleByRuleState:
-        return ScaleByRuleState(jnp.zeros((), jnp.int32), jax.tree.map(start, params))
+        return ScaleByRuleState(
+            jnp.zeros((), jnp.int32), jax.tree.map(lambda x: _plain(start(x)), params)
+        )
 
     def update(
         updates: PyTree, state: ScaleByRuleState, params: PyTree = None
@@ -70,6 +74,11 @@ def scale_by_bakf(target: float = 0.0) -> "optax.GradientTransformation":
         target: Where the inner McClain stepsize settles. At zero it is 1/n, as in `BAKF()`.
     """
     return scale_by_rule(BAKF(McClain(target)))
+
+
+def _plain(memory: PyTree[Array]) -> tuple[Array, ...]:
+    """Checkpoints know tuples, but not a rule's own classes."""
+    return tuple(jax.tree.leaves(memory))
 
 
 def _widened(array: Values) -> Values:

@@ -58,7 +58,7 @@ def test_no_result_depends_on_once(python):
     """As on a GPU, where it does nothing. The quadrature is at its most delicate at a tiny σ."""
     script = """if True:
         from jaxdpr._xla import fusion
-        fusion._through_reduction = list
+        fusion._kept_apart = list
         from tests.curves.policies import test_knowledge_gradient as values
         from tests.design.intervals import test_intervals as intervals
         values.test_values_match_enumeration_at_any_noise(1e-9)

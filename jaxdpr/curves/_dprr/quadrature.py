@@ -88,8 +88,7 @@ def _integrate(
             z = offsets + j.astype(spacing.dtype) * spacing[None]
             return integrand(jnp.exp(-0.5 * z**2))
 
-        nodes = jnp.arange(grid.window, dtype=jnp.int32)
-        window = fold_over(lax.add, at_node, nodes, jnp.zeros_like(integral))
+        window = fold_over(lax.add, at_node, grid.window, jnp.zeros_like(integral))
         integral += jnp.where(nearest > -jnp.inf, window, 0)
         offsets += grid.window * spacing[None]
         unfinished = batch_max(greatest(offsets, matters & (offsets < REACH)) > -jnp.inf)

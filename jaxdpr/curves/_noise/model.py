@@ -5,8 +5,9 @@ from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Float
+
+from jaxdpr._numbers.normal import student_margin
 
 Places = Float[Array, "*region level"]
 
@@ -65,15 +66,9 @@ class Noise(eqx.Module):
         return dataclasses.replace(self, sigma=sigma, at=jnp.where(self.power > 0, at, self.at))
 
     def quantile(self, tail: ArrayLike) -> Places:
-        """Student's t that is exceeded with chance `tail`, which allows for the error in `sigma`.
-
-        This is Wallace's (1959) formula, which for a 95% interval is 4% high at 2 degrees of
-        freedom, and 1% at 3.
-        """
-        z, freedom = ndtri(jnp.asarray(tail, self.sigma.dtype)), jnp.minimum(self.freedom, 1e9)
-        z *= (8 * freedom + 3) / (8 * freedom + 1)
-        t = jnp.sqrt(freedom * jnp.expm1(z**2 / freedom))
-        return jnp.where(freedom >= LEAST_FREEDOM, t, jnp.inf)
+        """Student's t that is exceeded with chance `tail`, which allows for the error in σ."""
+        t = student_margin(tail, jnp.asarray(self.freedom, self.sigma.dtype))
+        return jnp.where(self.freedom >= LEAST_FREEDOM, t, jnp.inf)
 
     def bound(self, mean: Places, margin: Places) -> Places:
         """`mean + margin`, on the scale on which the noise is constant, and within the bounds.

@@ -15,7 +15,6 @@ from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxdpr.data._reading.dates import is_date
 from jaxdpr.data._reading.entries import as_name, quoted, starts_with_number
 from jaxdpr.data._reading.totals import label_of
 from jaxdpr.data._wording import at_rows, option
@@ -24,6 +23,7 @@ SEPARATORS = "\t;,|"
 HEADER_WITHIN = FOOT_WITHIN = 100  # rows from the top, and from the end
 LARGEST_FILE = 500_000_000  # bytes; a workbook is measured after unpacking
 MOST_NAMES_SHOWN = 12
+MOST_OTHERS = 200  # columns
 TALLEST_HEADING = 6  # lines
 ZIP, XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # first bytes; .xlsx and .ods are zip archives
 UNSOUND = "this is not a sound .xlsx, .xls or .ods workbook, or it has a password; save it again"
@@ -35,6 +35,13 @@ _REMARK = re.compile(r"[^\d:]+:( |$)|[#*]+ |\*+\w|(\D+ ){3}")
 _FORMULA_WITHOUT_VALUE = re.compile(rb"(?:[/:]f>|[<:]f [^>]*/>)(?!<v>[^<])")
 
 Row = Sequence[Any]
+
+
+class Other(NamedTuple):
+    """A column that was not asked for, in which a series may have its time."""
+
+    name: str
+    cells: Sequence[Any]
 
 
 class RawColumns(NamedTuple):
@@ -49,15 +56,14 @@ class RawColumns(NamedTuple):
     """By position, the label of each row that may be a total; None for a DataFrame."""
     separator: str = ""
     notes: tuple[str, ...] = ()
-    dates: Sequence[Any] | None = None
-    """The first of a file's other columns whose first cell is a date."""
+    others: Sequence[Other] = ()
 
 
-def from_frame(frame: Any, wanted: Sequence[Any]) -> RawColumns:
+def from_frame(frame: Any, wanted: Sequence[Any], with_others: bool = False) -> RawColumns:
     import pandas as pd
 
     frame = pd.DataFrame(frame)
-    places = _locate(list(frame.columns), wanted)
+    places = locate(list(frame.columns), wanted)
     columns = [
         column.to_numpy(float, na_value=float("nan"))
         if column.dtype.kind == "f"
@@ -66,11 +72,20 @@ def from_frame(frame: Any, wanted: Sequence[Any]) -> RawColumns:
         else column.to_numpy(object, na_value=None)
         for column in (frame.iloc[:, place] for place in places)
     ]
-    return RawColumns([as_name(frame.columns[place]) for place in places], columns, frame.index)
+    names, others = list(map(as_name, frame.columns)), []
+    if with_others:
+        index = frame.index.to_frame() if not isinstance(frame.index, pd.RangeIndex) else frame[[]]
+        named = zip((as_name(x) or "index" for x in frame.index.names), index.items(), strict=False)
+        rest = [(name, frame.iloc[:, i]) for i, name in enumerate(names) if i not in places]
+        others = [
+            Other(name, column.to_numpy(object, na_value=None))
+            for name, column in [*((name, column) for name, (_, column) in named), *rest]
+        ]
+    return RawColumns([names[place] for place in places], columns, frame.index, others=others)
 
 
 def from_file(
-    path: Path, wanted: Sequence[str], encoding: str | None, sheet: str | None
+    path: Path, wanted: Sequence[str], encoding: str | None, sheet: str | None, with_others: bool
 ) -> RawColumns:
     _check_size(path.stat().st_size)
     content = path.read_bytes()
@@ -78,10 +93,10 @@ def from_file(
         if content.startswith(signature):
             raise ValueError(f"{kind} files cannot be read; save it as CSV or .xlsx")
     if content.startswith((ZIP, XLS)):
-        return _from_workbook(content, wanted, sheet)
+        return _from_workbook(content, wanted, sheet, with_others)
     if sheet is not None:
         raise ValueError(f"{option('sheet')} is for workbooks, and this file is text")
-    return _from_text(content, wanted, encoding)
+    return _from_text(content, wanted, encoding, with_others)
 
 
 def _check_size(size: int) -> None:
@@ -89,7 +104,9 @@ def _check_size(size: int) -> None:
         raise ValueError(f"it holds {size:,} bytes, and the limit is {LARGEST_FILE:,}")
 
 
-def _from_text(content: bytes, wanted: Sequence[str], encoding: str | None) -> RawColumns:
+def _from_text(
+    content: bytes, wanted: Sequence[str], encoding: str | None, with_others: bool
+) -> RawColumns:
     import chardet
 
     scope: Any = {"encoding_era": chardet.EncodingEra.MODERN_WEB, "max_bytes": len(content) + 1}
@@ -118,7 +135,9 @@ def _from_text(content: bytes, wanted: Sequence[str], encoding: str | None) -> R
     guessed = encoding is None and not re.match("utf|ascii", str(read_as), re.I)
     doubt = f"was read as {read_as}; if names look wrong, give {option('encoding')}"
     try:
-        raw = _collect(_split(lines, separator, header.skipped), header.skipped, wanted)
+        raw = _collect(
+            _split(lines, separator, header.skipped), header.skipped, wanted, with_others
+        )
     except ValueError as error:
         raise ValueError(f"{error} (it {doubt})" if guessed else error) from None
     return raw._replace(separator=separator, notes=(f"The file {doubt}.",) * guessed + raw.notes)
@@ -142,7 +161,9 @@ def _split(lines: Iterable[str], separator: str, skipped: int) -> Iterator[Row]:
         raise ValueError(f"row {number} has a misplaced or unclosed quote ({error})") from None
 
 
-def _from_workbook(content: bytes, wanted: Sequence[str], sheet: str | None) -> RawColumns:
+def _from_workbook(
+    content: bytes, wanted: Sequence[str], sheet: str | None, with_others: bool
+) -> RawColumns:
     from python_calamine import CalamineError
 
     try:
@@ -150,11 +171,13 @@ def _from_workbook(content: bytes, wanted: Sequence[str], sheet: str | None) -> 
         _check_size(sum(part.file_size for part in archive.infolist()) if archive else 0)
         header, title, rows = _choose_sheet(content, wanted, sheet)
         top = next(itertools.islice(rows, header.skipped, None), ())
-        raw = _collect(itertools.chain([top], rows), header.skipped, wanted, aligned=True)
+        raw = _collect(
+            itertools.chain([top], rows), header.skipped, wanted, with_others, aligned=True
+        )
         if archive and any(None in column for column in raw.columns):
             parts = (part for part in archive.namelist() if re.search(r"sheet.*\.xml$", part))
             if any(_FORMULA_WITHOUT_VALUE.search(archive.read(part)) for part in parts):
-                _check_formulas(raw, _locate(top, wanted), _xlsx_rows(content, title))
+                _check_formulas(raw, locate(top, wanted), _xlsx_rows(content, title))
         return raw
     except (CalamineError, *ZIP_ERRORS, KeyError, OSError, SyntaxError):
         raise ValueError(UNSOUND) from None
@@ -250,7 +273,7 @@ def _words(keys: list[str]) -> int:
     return sum(any(map(str.isalpha, key)) for key in keys)
 
 
-def _locate(header: Row, wanted: Sequence[Any]) -> list[int]:
+def locate(header: Row, wanted: Sequence[Any]) -> list[int]:
     """Find the position of each wanted column. Letter case matters only to break a tie."""
     names = [as_name(cell) for cell in header]
     places = []
@@ -281,7 +304,11 @@ def _is_blank(row: Row) -> bool:
 
 
 def _collect(
-    rows: Iterator[Row], skipped: int, wanted: Sequence[str], aligned: bool = False
+    rows: Iterator[Row],
+    skipped: int,
+    wanted: Sequence[str],
+    with_others: bool,
+    aligned: bool = False,
 ) -> RawColumns:
     """Collect the wanted cells between the header, which is the first of `rows`, and any footnotes.
 
@@ -289,13 +316,10 @@ def _collect(
     shifted its cells. That cannot happen in a workbook, whose rows are `aligned`.
     """
     header = next(rows, ())
-    places = _locate(header, wanted)
+    places = locate(header, wanted)
     width = 1 + max(place for place, cell in enumerate(header) if as_name(cell))
-    rows, ahead = itertools.tee(rows)
-    first = next(itertools.filterfalse(_is_blank, ahead), ())[:width]
-    del ahead  # or `tee` would keep every row
-    dated = [place for place, cell in enumerate(first) if place not in places and is_date(cell)]
-    pick = operator.itemgetter(*places, (dated or places)[0])
+    rest = [place for place in range(width) if with_others and place not in places][:MOST_OTHERS]
+    pick = operator.itemgetter(*places, *rest, 0)  # with one place alone, it would give no tuple
     picked: list[Any] = []
     numbers: list[int] = []
     labels: dict[int, str] = {}
@@ -331,11 +355,13 @@ def _collect(
                     f"row {number} has {length} cells, and the header {len(header)}; a value that "
                     "holds the separator must be in quotes"
                 )
-    step = len(places) + 1
-    *columns, dates = (picked[index : kept * step : step] for index in range(step))
-    names = [as_name(header[place]) for place in places]
+    step = len(places) + len(rest) + 1
+    columns = [picked[index : kept * step : step] for index in range(step - 1)]
+    names = [as_name(header[place]) for place in (*places, *rest)]
+    others = list(map(Other, names, columns))[len(places) :]
+    del names[len(places) :], columns[len(places) :]
     notes = (f"Left out {at_rows(footnotes)}, as text below the table.",) * bool(footnotes)
-    return RawColumns(names, columns, numbers, labels, notes=notes, dates=dates if dated else None)
+    return RawColumns(names, columns, numbers, labels, notes=notes, others=others)
 
 
 def _has_number(row: Row, places: list[int]) -> bool:

@@ -36,7 +36,7 @@ class DataTable:
         names: What the user calls each column.
         rows: What the user calls each row.
         remarks: What the user should know about how it was read.
-        dates: The raw cells of a file's first column of dates, if it has one.
+        others: The raw cells of the other columns, if they were asked for.
         excused: The rows whose gaps are meant, and need no note.
         simulated: The positions of the rows that a simulator gave.
     """
@@ -45,7 +45,7 @@ class DataTable:
     names: Mapping[str, str]
     rows: np.ndarray
     remarks: tuple[str, ...]
-    dates: Sequence[Any] | None = None
+    others: Sequence[sources.Other] = ()
     excused: Any = False
     simulated: tuple[int, ...] = ()
 
@@ -89,6 +89,7 @@ def read_table(
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    with_others: bool = False,
     **roles: Any,
 ) -> DataTable:
     """Read the columns that `roles` name, as in `x="vehicles"`. A role of None is left out.
@@ -98,6 +99,7 @@ def read_table(
         decimal: "point" or "comma", for a table whose numbers do not show which.
         encoding: That of a text file, if the one that is detected is wrong.
         sheet: The sheet to read, if several in a workbook have the columns.
+        with_others: Also keep the cells of all other columns.
     """
     if decimal is not None and decimal not in MARKS:
         raise ValueError(f"{option('decimal')} must be 'point' or 'comma', got {decimal!r}")
@@ -106,9 +108,9 @@ def read_table(
         raise ValueError(f"{', '.join(map(option, roles))} must name different columns")
     wanted = list(roles.values())
     if not isinstance(data, str | os.PathLike):
-        return _interpret(sources.from_frame(data, wanted), list(roles), decimal)
+        return _interpret(sources.from_frame(data, wanted, with_others), list(roles), decimal)
     try:
-        source = sources.from_file(Path(data).expanduser(), wanted, encoding, sheet)
+        source = sources.from_file(Path(data).expanduser(), wanted, encoding, sheet, with_others)
         return _interpret(source, list(roles), decimal)
     except ValueError as error:
         raise ValueError(f"{os.fspath(data)}: {error}") from None
@@ -117,7 +119,7 @@ def read_table(
 def _interpret(source: sources.RawColumns, roles: list[str], decimal: str | None) -> DataTable:
     raw = dict(zip(roles, source.columns, strict=True))
     names = dict(zip(roles, source.names, strict=True))
-    rows, notes, dates = np.asarray(source.rows), list(source.notes), source.dates
+    rows, notes, others = np.asarray(source.rows), list(source.notes), source.others
     written = [role for role in roles if role != "group" and not _is_numeric(raw[role])]
     marks = {role: MARKS[decimal] if decimal else decimal_mark(raw[role]) for role in written}
     shared_mark = next(filter(None, marks.values()), None)
@@ -152,13 +154,13 @@ def _interpret(source: sources.RawColumns, roles: list[str], decimal: str | None
             notes.append(f"Left out {at_rows(rows[found])}, as a total or an average of others.")
             raw = {role: list(itertools.compress(raw[role], ~found)) for role in roles}
             rows, columns["y"] = rows[~found], columns["y"][~found]
-            dates = dates and list(itertools.compress(dates, ~found))
+            others = [x._replace(cells=list(itertools.compress(x.cells, ~found))) for x in others]
     columns = {role: columns[role] if role in columns else read(role) for role in roles}
     group = columns.get("group")
     if source.labels is not None and group is not None and _heads_blocks(group):
         columns["group"] = group[group != ""][np.cumsum(group != "") - 1]
         notes.append(f"Each name in {names['group']!r} was carried down to the next.")
-    return DataTable(columns, names, rows, tuple(notes), dates)
+    return DataTable(columns, names, rows, tuple(notes), others)
 
 
 def _heads_blocks(names: np.ndarray) -> bool:

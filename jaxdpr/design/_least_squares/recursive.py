@@ -10,6 +10,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxdpr._numbers import Compensated, checks
+from jaxdpr._xla.fusion import flushed
 from jaxdpr._xla.kernels import read
 from jaxdpr._xla.reductions import all_true, sum_all
 from jaxdpr.design import _validation as validation
@@ -158,6 +159,7 @@ def _rotate(
 ) -> tuple[_Row, tuple[Compensated, Compensated]]:
     """One Givens rotation, which moves the observation's part along a pivot into the factor."""
     lead, weight, roundoff = read(row.values, index), row.weight * row.share, row.roundoff
+    lead = flushed(lead)  # beside a pivot at its floor, the last bits of a number would count
     if roundoff is not None:
         noise = (ROUNDING_MARGIN * jnp.finfo(lead.dtype).eps) ** 2 * read(roundoff, index)
         lead = jnp.where((pivot.value == 0) & (row.share * lead**2 <= noise), 0, lead)

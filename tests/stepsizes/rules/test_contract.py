@@ -47,6 +47,7 @@ CASES = {
         ss.OracleBAKF(ss.Concave(5, 20), 2.0),
         lambda: ref.oracle(lambda k: 5 * (1 - np.exp(-k / 20)), 2.0),
     ),
+    "recommended": (ss.recommended(), ref.filter_mixture),
     "OSAVI": (ss.OSAVI(0.8), lambda: ref.osavi(0.8)),
     "OSAVI, known rewards": (ss.OSAVI(0.8, 1.5, 2.0), lambda: ref.osavi(0.8, (1.5, 4.0))),
 }

@@ -1,0 +1,66 @@
+"""Notice a table that holds several series, which must not be smoothed as one."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxdpr.data._reading import dates
+from jaxdpr.data._reading.sources import Other
+from jaxdpr.data._reading.timeline import Column, Timeline
+
+REPEATED = 0.75  # times repeat if there are at most this many of them for each row
+NEARLY_ALL = 0.98  # of the rows are told apart by a series' name and their time
+SPARSEST = 0.25  # the share of all times that a series has, on average
+MOST_TRIED = 8  # columns
+
+
+def several_series(
+    others: Sequence[Other], timeline: Timeline, series: np.ndarray, y: np.ndarray
+) -> list[Column]:
+    """The columns that plainly tell apart several series within what was taken for one.
+
+    They give each row of a repeated time a different name. With no time, they name rows that take
+    turns, and whose values never meet.
+    """
+    used = {column.name for column in timeline.clock.columns} if timeline.clock else set()
+    moments = timeline.moments
+    if moments is not None and _distinct(series, moments) > REPEATED * len(series):
+        return []
+    columns = [Column.of(*other) for other in others if other.name not in used]
+    columns = [x for x in columns if 2 <= len(x.texts) <= len(series) / 2 + (moments is not None)]
+    timed = [x for x in columns if dates.is_called(x.name, dates.TIME_WORDS)]
+    timed += [x for x in columns if dates.looks_like_date(x.texts[0])]
+    names = [x for x in columns if all(x is not other for other in timed)]
+    names.sort(key=lambda x: (x.numbers is not None, len(x.texts)))
+    if moments is None and timed:
+        moments = max(timed, key=lambda x: len(x.texts)).codes
+    if moments is not None and (before := _distinct(series, moments)) <= REPEATED * len(series):
+        for size in 1, 2:
+            for key in itertools.combinations(names[:MOST_TRIED], size):
+                codes = [x.codes for x in key]
+                count, rows = _distinct(series, *codes), _distinct(series, moments, *codes)
+                is_full = rows >= SPARSEST * count * len(np.unique(moments))
+                if (
+                    rows >= NEARLY_ALL * len(series)
+                    and rows >= 1.5 * count
+                    and rows > before
+                    and is_full
+                ):
+                    return list(key)
+    return [x for x in names if moments is None and _keep_apart(x, series, y)][:1]
+
+
+def _distinct(*columns: np.ndarray) -> int:
+    order = np.lexsort(columns)
+    return 1 + int(np.any([np.diff(x[order]) != 0 for x in columns], 0).sum())
+
+
+def _keep_apart(column: Column, series: np.ndarray, y: np.ndarray) -> bool:
+    if series.any() or column.numbers is not None or len(column.texts) > 100:
+        return False
+    own = [y[(column.codes == code) & ~np.isnan(y)] for code in range(len(column.texts))]
+    if min(map(len, own)) < 3 or (np.diff(column.codes) != 0).mean() < 0.9:
+        return False
+    ranges = sorted((x.min(), x.max()) for x in own)
+    return all(below[1] < above[0] for below, above in itertools.pairwise(ranges))

@@ -1,4 +1,4 @@
-"""Does `scale_by_bakf` match tuned SGD and Adam on a noisy linear regression? About 15 s.
+"""Do stepsize rules match tuned SGD and Adam on a noisy linear regression? About 30 s.
 
 BAKF is optimal on half squared error. In a regression the coordinates interact and the curvature
 is not one, so there it is a heuristic. Each rival gets the best of a grid of learning rates,
@@ -36,6 +36,7 @@ COVARIANCES = {
 }
 OPTIMIZERS = {
     "BAKF": jd.stepsizes.scale_by_bakf,
+    "recommended": lambda: jd.stepsizes.scale_by_rule(jd.stepsizes.recommended()),
     "SGD": optax.identity,
     "Adam": optax.scale_by_adam,
 }
@@ -80,8 +81,8 @@ def main() -> None:
             miss = np.asarray(train(build, features, responses)) - truth
             excess_risk = np.einsum("pis,ij,pjs->ps", miss, covariance, miss)
             tuning, scores = np.split(excess_risk * STEPS * BATCH / SIGMA**2 / SIZE, [TUNING_PATHS])
-            if name == "BAKF":
-                row["BAKF, rate 1"] = describe(scores[:, UNTUNED])
+            if name in ("BAKF", "recommended"):
+                row[f"{name}, rate 1"] = describe(scores[:, UNTUNED])
             row[f"{name}, tuned"] = describe(scores[:, np.nanargmin(tuning.mean(axis=0))])
     print(pd.DataFrame(table).T.to_string())
 

@@ -6,10 +6,13 @@ import numba
 import numpy as np
 
 from jaxdpr.stepsizes._rules.mixture import (
+    CALM,
     FADING,
     FREEDOM,
     KINDS,
+    LATELY,
     MEMORY,
+    POWER,
     REPEAT,
     SURPRISE,
     SWITCHING,
@@ -25,7 +28,7 @@ def smooth_one(series: np.ndarray, estimates: np.ndarray, stepsizes: np.ndarray)
     slope, covariance, doubt = np.zeros(COUNT), np.zeros(COUNT), SLOPE**2
     noise, precision, miss = np.empty(COUNT), np.empty(COUNT), np.empty(COUNT)
     fades = np.ones(4)
-    estimate, scale, size, gain = series[0], 0.0, 0.0, 1.0
+    estimate, scale, recent, size, gain = series[0], 0.0, 0.0, 0.0, 1.0
     estimates[0], stepsizes[0] = estimate, 1.0
     for k in range(1, len(series)):
         y, share, fade = series[k], 1 / min(k, MEMORY), 1 / math.sqrt(math.sqrt(k + 1))
@@ -57,7 +60,7 @@ def smooth_one(series: np.ndarray, estimates: np.ndarray, stepsizes: np.ndarray)
             least = min(least, miss[j])
         width = FREEDOM * (scale + share * least) + 1e-300
         for j in range(COUNT):
-            weight[j] *= math.sqrt(precision[j]) * (width / (width + miss[j])) ** 6
+            weight[j] *= math.sqrt(precision[j]) * (width / (width + miss[j])) ** POWER
             total += weight[j]
         mean = gain = missed = 0.0
         for j in range(COUNT):
@@ -74,7 +77,9 @@ def smooth_one(series: np.ndarray, estimates: np.ndarray, stepsizes: np.ndarray)
             gain += weight[j] * own
             missed += weight[j] * miss[j]
         cap = max(SURPRISE * scale, REPEAT * size**2) if scale > 0 else missed
-        scale += share * (min(missed, cap) - scale)
+        missed = min(missed, cap)
+        recent += max(share, LATELY) * (missed - recent)
+        scale = min(scale + share * (missed - scale), CALM * recent)
         error = y - estimate
         size = max(abs(error), FADING * size)
         stepsize = min(max((mean - estimate) / error, 0.0), 1.0) if error else gain

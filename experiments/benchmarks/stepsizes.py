@@ -1,9 +1,10 @@
-"""Time plug-in BAKF, in a study and through `smooth`, beside plain Numba loops."""
+"""Time stepsize rules, in a study and through `smooth`, beside plain Numba loops."""
 
 import math
 from functools import partial
 
 import compiled
+import mixture_loop
 import numba
 import numpy as np
 from harness import Case, Study, main
@@ -55,6 +56,26 @@ def smoothing(shape: tuple[int, ...]) -> Case:
     )
 
 
+def recommended(shape: tuple[int, int], with_statsmodels: bool = False) -> Case:
+    """Random walks with noise. statsmodels fits its constant to each series."""
+    moves, noise = np.random.default_rng(0).standard_normal((2, *shape))
+    series = 0.2 * moves.cumsum(1) + noise
+
+    def fitted() -> list[float]:
+        from statsmodels.tsa.holtwinters import SimpleExpSmoothing
+
+        return [
+            SimpleExpSmoothing(y, initialization_method="estimated").fit().level[-1] for y in series
+        ]
+
+    rivals = {"numba": lambda: mixture_loop.smooth_rows(series, *np.empty((2, *shape)))[:, -1]}
+    return Case(
+        series.size,
+        lambda: jd.stepsizes.smooth(jd.stepsizes.recommended(), series).estimate[:, -1],
+        rivals | ({"statsmodels": fitted} if with_statsmodels else {}),
+    )
+
+
 CASES = {
     "W4": study,
     "W4-wide": partial(study, paths=100_000, steps=1_000),
@@ -63,6 +84,9 @@ CASES = {
     "smooth-10": partial(smoothing, shape=(10, 100_000)),
     "smooth-1000": partial(smoothing, shape=(1_000, 1_000)),
     "smooth-50000": partial(smoothing, shape=(50_000, 40)),
+    "recommended": partial(recommended, (1, 100_000)),
+    "recommended-1000": partial(recommended, (1_000, 1_000), with_statsmodels=True),
+    "recommended-10000": partial(recommended, (10_000, 200)),
 }
 
 if __name__ == "__main__":

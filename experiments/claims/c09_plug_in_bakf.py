@@ -21,7 +21,7 @@ RIVALS = [
     *(ss.SampleMean, ss.Constant, ss.Polynomial, ss.Harmonic, ss.McClain, ss.SearchThenConverge),
     *(ss.Kesten, ss.TriggLeach, ss.Saridis, ss.Benveniste, ss.IDBD, ss.Kalman, ss.KnownSigmaBAKF),
 ]
-RULES = BAKFS | {rule.__name__: rule() for rule in RIVALS}
+RULES = BAKFS | {"recommended": ss.recommended()} | {rule.__name__: rule() for rule in RIVALS}
 ROUND = 250  # steps in the tournament
 
 
@@ -84,6 +84,10 @@ def tournament(report: Report, ax: Axes) -> None:
     mean, se = (relative.sel(statistic=x).stack(cell=["θ", "variance"]) for x in ("mean", "se"))
     mean = mean.sortby(mean.max("cell"))
     table = mean.to_pandas()
+    ours = (score / xr.DataArray(oracle, dims=("θ", "variance"))).loc["recommended"]
+    report.below(
+        "recommended: error over the oracle's, mean of the cells", ours.mean(["θ", "variance"]), 1.9
+    )
     print(f"\nMean squared error of {ROUND} steps over the oracle's; s.e. at most", end=" ")
     print(f"{(se / mean).max().item():.1%}\n{table.to_string(float_format='{:.2f}'.format)}\n")
     worst = table.max(axis=1)[::-1]
@@ -94,12 +98,17 @@ def tournament(report: Report, ax: Axes) -> None:
 def value_iteration(report: Report, ax: Axes) -> None:
     steps, paths = 10_000, report.size(128, 8_192)
     problem = ss.OneState(reward=1.0, discount=0.9, sigma=1.0)
-    rules = {"OSAVI": ss.OSAVI(), "BAKF": ss.BAKF(), "1/n": ss.SampleMean()}
+    rules = {
+        "OSAVI": ss.OSAVI(),
+        "BAKF": ss.BAKF(),
+        "1/n": ss.SampleMean(),
+        "recommended": RULES["recommended"],
+    }
     result = jd.run(problem, rules, steps=steps, paths=paths)
     last, n = result.sel(step=steps), np.arange(1, steps + 1)
     shortfall = -10 * np.prod(1 - 0.1 / n)
     report.near("one state, 1/n: error, −10 Π(1 − 0.1/k)", last["error"].loc["1/n"], shortfall)
-    for name in ("OSAVI", "BAKF"):
+    for name in ("OSAVI", "BAKF", "recommended"):
         mse = last["squared_error"].loc[name]
         report.below(f"{name}: squared error, a tenth of that squared", mse, shortfall**2 / 10)
     least = (result["stepsize"].loc["OSAVI"] * result["step"]).min()
@@ -109,7 +118,7 @@ def value_iteration(report: Report, ax: Axes) -> None:
     if report.full:
         table = jd.run(ss.FiniteMDP.random(5, 2), rules, steps=steps, paths=paths // 8)
         gain = jd.compare(table, "squared_error", baseline="1/n").sel(step=steps)
-        for name in ("OSAVI", "BAKF"):
+        for name in ("OSAVI", "BAKF", "recommended"):
             report.below(f"five states: squared error of {name} minus 1/n", gain.loc[name], 0)
         report.table(table["squared_error"].sel(step=[1_000, steps]))
 

@@ -13,7 +13,7 @@ from jaxdpr._numbers import checks
 from jaxdpr._xla.cache import kept_jit
 from jaxdpr.data._answers import Answer
 from jaxdpr.data._reading.entries import as_name
-from jaxdpr.data._reading.panels import several_series
+from jaxdpr.data._reading.panels import several_series, starts_again
 from jaxdpr.data._reading.tables import DataTable, read_table
 from jaxdpr.data._reading.timeline import Timeline, find_timeline, usual_steps
 from jaxdpr.data._wording import option, some
@@ -48,7 +48,7 @@ class Smoothing(Answer):
     @property
     def series(self) -> dict[str, Self]:
         """The part of the answer for each group."""
-        arrays = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        arrays: Any = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         return {
             self.group[own.start]: dataclasses.replace(self, **{k: arrays[k][own] for k in arrays})
             for own in _stretches(self.group)
@@ -86,9 +86,11 @@ def smooth(
     checks.within(option("confidence"), confidence, 0, 1, "()")
     if keep_order and time is not None:
         raise ValueError(f"give {option('time')} or {option('keep_order', True)}, not both")
+    for name in reading.keys() - {"decimal", "encoding", "sheet"}:
+        raise TypeError(f"smooth() has no argument {name!r}")
     rule = stepsizes.recommended() if rule is None else rule
     checks.instance("rule", rule, stepsizes.Rule)
-    table = read_table(data, y=y, group=group, with_others=not keep_order, **reading)
+    table = read_table(data, not keep_order, y=y, group=group, **reading)
     table.without_gaps(at_least_one=True)
     named = [] if time is None else list(time) if isinstance(time, list | tuple) else [time]
     groups = table.columns.get("group", np.full(len(table.rows), "", object))
@@ -131,6 +133,11 @@ def _arrange(table: DataTable, groups: np.ndarray, named: list[Any]) -> Timeline
         if len(key) > 1 or "group" in table.names:
             advice = f"join the names into one column, and give it as {option('group')}"
         raise ValueError(f"the table holds several series, one for each {which}; {advice}")
+    if (again := starts_again(timeline, series)) is not None:
+        raise ValueError(
+            f"the times start again in row {table.rows[again]}, so the table holds several series; "
+            f"name them in a column, and give it as {option('group')}"
+        )
     if "group" not in table.names:
         return timeline
     return timeline._replace(order=timeline.order[groups[timeline.order] != ""])

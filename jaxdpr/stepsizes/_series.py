@@ -63,7 +63,7 @@ def smooth(
         observations: NaN marks a missing one. There the stepsize is zero and the estimate stays.
         initial: m₀, for all series or for each. By default it is the first observation, and the
             estimate is NaN until then.
-        time: When each was made, in whole steps that never fall; 1, 2, 3, … by default. With
+        time: When each was made, as whole numbers that never fall; 1, 2, 3, … by default. With
             `recommended()` and `Kalman`, the level can move further across a gap.
 
     Returns:
@@ -82,7 +82,7 @@ def track(
 ) -> Tracked:
     """`smooth` with the `recommended` rule, and an interval for the signal at every step.
 
-    Each holds the signal with the chance `level`. It is unbounded until there are two observations,
+    Each holds the signal with the chance `level`. It is unbounded until two observations differ,
     and widens across missing ones.
     """
     checks.within("level", level, 0, 1, "()")
@@ -116,6 +116,7 @@ def _as_time(time: Any, shape: tuple[int, ...]) -> Any:
     if checks.is_traced(time):
         return jnp.broadcast_to(time.astype(jnp.int32), shape)
     time = np.asarray(time, float)
+    time = time - time[..., :1] + 1 if (abs(time) >= 2**30).any() else time  # as epoch seconds are
     if not (np.isfinite(time).all() and (time == time.round()).all() and (abs(time) < 2**30).all()):
         raise ValueError("time must count whole steps, within ±2³⁰; divide it by the usual gap")
     for index in np.argwhere(np.diff(time) < 0)[:1]:
@@ -229,7 +230,7 @@ def _scan(
     # Unrolling keeps the small state of a lone series in registers.
     unroll = 4 if math.prod(batch) == 1 and _is_light(smoother) else 1
     estimate, stepsize, *doubt = fused_scan(take_in, start, by_step, unroll)[1]
-    return [estimate, stepsize] + ([margin(*doubt, level)] if doubt else [])
+    return [estimate, stepsize] + ([margin(doubt[0], doubt[1], level)] if doubt else [])
 
 
 _smooth = fresh_jit(_scan)

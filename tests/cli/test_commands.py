@@ -249,3 +249,14 @@ def test_a_table_aligns_any_script_and_prints_names_as_they_are(jaxdpr):
     padded = ["g       ", "1e3     ", "007     ", "[b]x[/b]", "q\u0323       ", "北京    "]
     for line, name, level in zip(out.splitlines()[1:7], padded, "x11111", strict=True):
         assert line.startswith(f"  {name}  {level}  ")
+
+
+def test_several_series_give_one_object_each(jaxdpr):
+    table = "day,shop,y\n2026-01-02,=E,2\n2026-01-02,W,9\n2026-01-01,=E,1\n2026-01-01,W,7\n"
+    assert "give --group shop" in jaxdpr("smooth t.csv --y y", table).err
+    result = jaxdpr("smooth t.csv --y y --group shop --json --out o.csv --plot p.png").json
+    assert [own["observed"] for own in result.values()] == [[1, 2], [7, 9]]
+    assert result["W"]["time"] == ["2026-01-01", "2026-01-02"]
+    assert result["W"]["low"][0] is None
+    assert result["W"]["low"][1] < result["W"]["estimate"][1] < result["W"]["high"][1]
+    assert pd.read_csv("o.csv").shop.tolist() == ["'=E", "'=E", "W", "W"]

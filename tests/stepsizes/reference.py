@@ -123,3 +123,38 @@ def osavi(gamma, known=None):
         s = (1 - g * delta) ** 2 * c**2
         a = (g * lam * variance + s) / (g * g * lam * variance + s + variance)
         lam, delta = a * a + (1 - g * a) ** 2 * lam, a + (1 - g * a) * delta
+
+
+def filter_mixture():
+    """With matrices, in the units of the data, and with the levels themselves."""
+    from jaxdpr.stepsizes._rules import mixture as own
+
+    gain, weight, entry, fades, slope, bend = np.array(own.KINDS).T
+    move = np.array([[1.0, 1], [0, 1]])
+    e, m = yield
+    states, v, size, mean_gain = np.outer(gain * 0 + m + e, [1, 0]), 0.0, 0.0, 1.0
+    covariances = np.array([np.diag(x) for x in zip(1 - gain, slope**2, strict=True)])
+    (e, m), recent = (yield 1), 0.0
+    for n in itertools.count(2):
+        g, chance, per_v = gain * n ** (-fades / 4), own.SWITCHING * mean_gain**1.5, v and 1 / v
+        mean = weight @ states[:, 0]
+        spread = weight @ (covariances[:, 0, 0] + (states[:, 0] - mean) ** 2 * per_v)
+        weight = (1 - chance) * weight + chance * entry
+        for j, new in enumerate(chance * entry / weight):
+            apart = states[j] - [mean, 0]
+            mixed = (1 - new) * (covariances[j] + new * np.outer(apart, apart) * per_v)
+            mixed += np.diag([new * spread, new * slope[j] ** 2 + bend[j] ** 2])
+            states[j] = move @ (states[j] - new * apart)
+            covariances[j] = move @ mixed @ move.T + np.diag([g[j] ** 2, 0])
+        f, miss = covariances[:, 0, 0] + 1 - g, m + e - states[:, 0]
+        k, z, share = covariances[:, 0] / f[:, None], miss**2 / f, 1 / min(n - 1, own.MEMORY)
+        weight *= f**-0.5 * (1 + z / (own.FREEDOM * (v + share * z.min()))) ** -own.POWER
+        weight /= weight.sum()
+        states += k * miss[:, None]
+        covariances -= k[:, :, None] * covariances[:, None, 0]
+        cap = max(own.SURPRISE * v, own.REPEAT * size**2) if v else math.inf
+        miss, size = min(weight @ z, cap), max(abs(e), own.FADING * size)
+        recent += max(share, own.LATELY) * (miss - recent)
+        v = min(v + share * (miss - v), own.CALM * recent)
+        mean_gain = weight @ k[:, 0]
+        e, m = yield np.clip((weight @ states[:, 0] - m) / e, 0, 1)

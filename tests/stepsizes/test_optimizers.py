@@ -64,3 +64,33 @@ def test_mistakes_are_named():
 def test_importing_the_rules_does_not_import_optax():
     program = "import sys, jaxdpr.stepsizes; sys.exit('optax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize("rule", [ss.BAKF(), ss.recommended(), ss.SampleMean()])
+def test_a_state_holds_only_what_a_checkpoint_can_store(rule):
+    """Flax and Orbax store dicts, tuples and arrays, and restore the arrays as NumPy's."""
+
+    def stored(node):
+        if isinstance(node, dict):
+            return {name: stored(x) for name, x in node.items()}
+        return tuple(map(stored, node)) if type(node) is tuple else np.asarray(node, node.dtype)
+
+    optimizer, gradient = ss.scale_by_rule(rule), {"w": jnp.array([1.0, -2.0])}
+    update = jax.jit(optimizer.update)
+    _, state = update(gradient, optimizer.init(gradient))
+    found, expected = (
+        update({"w": jnp.ones(2)}, x)[0] for x in (state._make(map(stored, state)), state)
+    )
+    np.testing.assert_array_equal(found["w"], expected["w"])
+
+
+def test_a_hyperparameter_may_be_injected_in_bfloat16():
+    optimizer = optax.inject_hyperparams(ss.scale_by_bakf)(target=0.125)
+    plain, params = ss.scale_by_bakf(0.125), jnp.ones(2, jnp.bfloat16)
+    states = optimizer.init(params), plain.init(params)
+    for size in 1, -2, 3:
+        found, states = zip(
+            *(x.update(size * params, s) for x, s in zip((optimizer, plain), states, strict=True)),
+            strict=True,
+        )
+    np.testing.assert_array_equal(*found, strict=True)

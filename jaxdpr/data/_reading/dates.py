@@ -26,6 +26,7 @@ PARTS = {
 YEAR_WORDS = "years?|yr|fy|jahr|année|annee|año|ano|anno"
 TIME_WORDS = f"{YEAR_WORDS}|{'|'.join(PARTS)}|date|datum|fecha|datetime|time|zeit|timestamp|ts|t"
 TIME_WORDS += "|epoch|unix|period|yearmonth|yyyymm|yyyymmdd|at|when|step"
+NOT_WHEN_MEASURED = "birth|birthday|birthdate|born|dob|built|founded|expiry|expires|due|hired?"
 
 _MONTHS = {
     name.lower(): number
@@ -54,7 +55,13 @@ _SHORT_YEARS = [
     for form in ("%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%d-%b-%y")
     for mark in "-/. "
 ]
-_MONTH_FORMS = ["%m/%Y", "%m-%Y", "%Y/%m", "%Y-%b", "%Y %b", "%Y %B", "%b-%Y", "%b-%y", "%b %y"]
+_MONTH_FORMS = [
+    form.replace("-", mark)
+    for form in ("%m-%Y", "%Y-%m", "%Y-%b", "%Y-%B", "%b-%Y", "%B-%Y", "%b-%y")
+    for mark in "-/. "
+]
+_TWO_YEARS = re.compile(r"(?:FY ?)?(\d{4})[-/–](?:\d\d)?(\d\d)")
+_CJK = re.compile(r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월](?: ?(\d\d?) ?[日일])?")
 
 
 def is_called(heading: str, words: str) -> bool:
@@ -64,7 +71,9 @@ def is_called(heading: str, words: str) -> bool:
 
 
 def looks_like_date(text: str) -> bool:
-    return bool(_DATE.match(text) or _PERIOD.fullmatch(text))
+    return bool(
+        _DATE.match(text) or _PERIOD.fullmatch(text) or _CJK.match(text) or _is_fiscal_year(text)
+    )
 
 
 def as_dates(texts: Sequence[str]) -> Iterator[Seconds]:
@@ -72,7 +81,11 @@ def as_dates(texts: Sequence[str]) -> Iterator[Seconds]:
 
     A cell that a reading does not fit is NaN in it.
     """
-    if _PERIOD.fullmatch(texts[0]):
+    if _CJK.match(texts[0]):
+        texts = [_CJK.sub(lambda x: "/".join(filter(None, x.groups())), text) for text in texts]
+    if len(texts) > 1 and all(map(_is_fiscal_year, texts)):
+        yield np.array([(int(text.lstrip("FY ")[:4]) - 1970) * YEAR for text in texts])
+    elif _PERIOD.fullmatch(texts[0]):
         yield np.array([_period(text) for text in texts])
     elif (
         re.match(r"\d{4}-\d\d|\d{8}T", texts[0])
@@ -85,6 +98,12 @@ def as_dates(texts: Sequence[str]) -> Iterator[Seconds]:
         since_midnight = np.array([_of_clock(x) if x else 0.0 for x in clocks])
         for form in _forms(days[0]):
             yield _parsed(days, form) + since_midnight
+
+
+def _is_fiscal_year(text: str) -> bool:
+    return bool(
+        (years := _TWO_YEARS.fullmatch(text)) and (int(years[1]) + 1) % 100 == int(years[2])
+    )
 
 
 def _forms(example: str) -> list[str]:
@@ -163,6 +182,7 @@ def as_text(cell: Any) -> str:
     """A workbook's or a DataFrame's own moment in ISO form, or any other cell as it stands."""
     if cell is None or cell != cell:
         return ""
+    cell = cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     return " ".join(str(cell).split())

@@ -1,6 +1,7 @@
 """Notice a table that holds several series, which must not be smoothed as one."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ from jaxdpr.data._reading.timeline import Column, Timeline
 REPEATED = 0.75  # times repeat if there are at most this many of them for each row
 NEARLY_ALL = 0.98  # of the rows are told apart by a series' name and their time
 SPARSEST = 0.25  # the share of all times that a series has, on average
+SERIES = "series|group|shop|store|site|sensor|station|region|country|city|product|item|id|name"
+REPLICATES = "replicates?|rep|repeat|repetition"
 MOST_TRIED = 8  # columns
 
 
@@ -20,14 +23,12 @@ def several_series(
 ) -> list[Column]:
     """The columns that plainly tell apart several series within what was taken for one.
 
-    They give each row of a repeated time a different name. With no time, they name rows that take
-    turns, and whose values never meet.
+    They give each row of a repeated time a different name. Or they name rows whose values never
+    meet, and which take turns in time.
     """
     used = {column.name for column in timeline.clock.columns} if timeline.clock else set()
+    columns = [Column.of(*x) for x in others if x.name not in used and _may_name(x)]
     moments = timeline.moments
-    if moments is not None and _distinct(series, moments) > REPEATED * len(series):
-        return []
-    columns = [Column.of(*other) for other in others if other.name not in used]
     columns = [x for x in columns if 2 <= len(x.texts) <= len(series) / 2 + (moments is not None)]
     timed = [x for x in columns if dates.is_called(x.name, dates.TIME_WORDS)]
     timed += [x for x in columns if dates.looks_like_date(x.texts[0])]
@@ -48,7 +49,23 @@ def several_series(
                     and is_full
                 ):
                     return list(key)
-    return [x for x in names if moments is None and _keep_apart(x, series, y)][:1]
+    return [x for x in names if not series.any() and _keep_apart(x, timeline, y)][:1]
+
+
+def starts_again(timeline: Timeline, series: np.ndarray) -> int | None:
+    """The position of a row from which one series runs through the same times once more."""
+    if (moments := timeline.moments) is None or series.any():
+        return None
+    length = len(np.unique(moments))
+    if length < 3 or len(moments) == length or len(moments) % length:
+        return None
+    return length if (moments.reshape(-1, length) == moments[:length]).all() else None
+
+
+def _may_name(other: Other) -> bool:
+    """Replicates are of one series, and a column that starts with a fraction holds measurements."""
+    is_fraction = re.fullmatch(r"-?\d*[.,]\d+", dates.as_text(other.cells[0]))
+    return not is_fraction and not dates.is_called(other.name, REPLICATES)
 
 
 def _distinct(*columns: np.ndarray) -> int:
@@ -56,11 +73,13 @@ def _distinct(*columns: np.ndarray) -> int:
     return 1 + int(np.any([np.diff(x[order]) != 0 for x in columns], 0).sum())
 
 
-def _keep_apart(column: Column, series: np.ndarray, y: np.ndarray) -> bool:
-    if series.any() or column.numbers is not None or len(column.texts) > 100:
+def _keep_apart(column: Column, timeline: Timeline, y: np.ndarray) -> bool:
+    is_plain = dates.is_called(column.name, SERIES)
+    if (column.numbers is not None and not is_plain) or len(column.texts) > 100:
         return False
     own = [y[(column.codes == code) & ~np.isnan(y)] for code in range(len(column.texts))]
-    if min(map(len, own)) < 3 or (np.diff(column.codes) != 0).mean() < 0.9:
+    take_turns = (np.diff(column.codes[timeline.order]) != 0).mean() >= 0.45
+    if min(map(len, own)) < 3 or not (take_turns or (is_plain and timeline.clock is None)):
         return False
     ranges = sorted((x.min(), x.max()) for x in own)
     return all(below[1] < above[0] for below, above in itertools.pairwise(ranges))

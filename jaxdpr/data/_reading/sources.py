@@ -63,6 +63,8 @@ def from_frame(frame: Any, wanted: Sequence[Any], with_others: bool = False) -> 
     import pandas as pd
 
     frame = pd.DataFrame(frame)
+    if in_index := [x for x in wanted if x in frame.index.names and x not in frame.columns]:
+        frame = frame.reset_index(in_index)
     places = locate(list(frame.columns), wanted)
     columns = [
         column.to_numpy(float, na_value=float("nan"))
@@ -319,7 +321,7 @@ def _collect(
     places = locate(header, wanted)
     width = 1 + max(place for place, cell in enumerate(header) if as_name(cell))
     rest = [place for place in range(width) if with_others and place not in places][:MOST_OTHERS]
-    pick = operator.itemgetter(*places, *rest, 0)  # with one place alone, it would give no tuple
+    pick = operator.itemgetter(*[*places, *rest, 0])  # with one place alone, it would give no tuple
     picked: list[Any] = []
     numbers: list[int] = []
     labels: dict[int, str] = {}

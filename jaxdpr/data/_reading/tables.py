@@ -85,11 +85,12 @@ class DataTable:
 
 def read_table(
     data: Any,
+    with_others: bool = False,
+    /,
     *,
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
-    with_others: bool = False,
     **roles: Any,
 ) -> DataTable:
     """Read the columns that `roles` name, as in `x="vehicles"`. A role of None is left out.

@@ -13,6 +13,7 @@ from jaxdpr.data._reading.sources import Other, locate
 from jaxdpr.data._wording import at_rows, option
 
 MOSTLY = 0.8  # a column with this share of dates is one of dates, and the rest are mistakes
+FAR = 5
 LONGEST_GAP = 10**6  # usual gaps
 
 
@@ -77,7 +78,11 @@ def find_timeline(
     clocks = [_named(others, named, rows)] if named else list(_plain(others, rows))
     as_they_stand = np.argsort(series, kind="stable")
     if not clocks:
-        return Timeline(as_they_stand, None, None)
+        unread = [x.name for x in others if dates.is_called(x.name, "date|timestamp")][:1]
+        notes = [
+            f"{name!r} was not taken for the time; {option('time')} names it." for name in unread
+        ]
+        return Timeline(as_they_stand, None, None, tuple(notes))
     settled = [(clock, _settled(clock, series)) for clock in clocks]
     clock, moments = max(settled, key=lambda x: _rank(x[1], series))
     if moments is None:
@@ -86,7 +91,10 @@ def find_timeline(
             raise ValueError(f"{doubt}; write them as in 2026-03-31")
         note = f"T{doubt[1:]}, so the rows were taken as they stand; write them as in 2026-03-31."
         return Timeline(as_they_stand, None, None, (note,))
-    notes = []
+    notes = [
+        f"{clock.name} is far from all others in row {rows[row]}: is {clock.labels[row]} mistyped?"
+        for row in _far_out(moments)
+    ]
     if rivals := [repr(other.columns[0].name) for other in clocks if other is not clock]:
         notes.append(f"{', '.join(rivals)} may be the time too; {option('time')} chooses.")
     if len(empty := rows[np.any([column.empty for column in clock.columns], 0)]):
@@ -94,6 +102,16 @@ def find_timeline(
             f"{clock.name} is empty in {at_rows(empty)}, so that of the row above was used."
         )
     return Timeline(np.lexsort((moments, series)), clock, moments, tuple(notes))
+
+
+def _far_out(moments: np.ndarray) -> list[int]:
+    """A first or last row that lies further from the rest than those span, many times over."""
+    distinct = np.unique(moments)
+    if len(distinct) < 5:
+        return []
+    gaps = {distinct[0]: distinct[1] - distinct[0], distinct[-1]: distinct[-1] - distinct[-2]}
+    span = distinct[-2] - distinct[1]
+    return [int((moments == end).argmax()) for end, gap in gaps.items() if gap > FAR * span]
 
 
 def usual_steps(moments: np.ndarray) -> Int[np.ndarray, " row"]:
@@ -137,7 +155,7 @@ def _may_be_time(other: Other) -> bool:
     """Judged by the heading and one cell, so that a wide table is not read in full."""
     texts = (dates.as_text(cell) for cell in itertools.islice(other.cells, 100))
     text = next((text for text in texts if text.lower() not in NO_VALUE), "")
-    return bool(text) and (
+    return (bool(text) and not dates.is_called(other.name, dates.NOT_WHEN_MEASURED)) and (
         dates.is_called(other.name, dates.TIME_WORDS)
         or dates.looks_like_date(text)
         or (len(text) == 8 and text.isdigit())
@@ -161,16 +179,19 @@ def _as_clock(column: Column, rows: np.ndarray, is_named: bool) -> Clock | None:
         part = dates.as_part(column.texts, "") if is_named else None
         return part and Clock([column], [_whole([part[0]], column, rows)[0]], labels)
     readings = list(dates.as_dates(column.texts))
-    if (all(np.isnan(x).mean() > 1 - MOSTLY for x in readings) and not (is_named and readings)) or (column.texts[0][:3].isalpha() and len(column.texts[0]) == 6 and _are_days(readings[0])):
+    unread = min((np.isnan(x)[column.codes].mean() for x in readings), default=1)
+    if (unread > 1 - MOSTLY and not is_named) or _are_days(column.texts[0], readings):
         readings = []
     if all(text.endswith(" 00:00:00") for text in column.texts):
         labels = np.array([text[:-9] for text in column.texts], object)[column.codes]
     return Clock([column], readings and _whole(readings, column, rows), labels)
 
 
-def _are_days(seconds: np.ndarray) -> bool:
+def _are_days(example: str, readings: list[np.ndarray]) -> bool:
     """Mar-26 is a month if the column goes by months, and a day if it seems to go by years."""
-    return len(seconds) > 1 and np.median(np.diff(np.sort(seconds))) > dates.YEAR / 2
+    if not (readings and example[:3].isalpha() and len(example) == 6 and len(readings[0]) > 1):
+        return False
+    return bool(np.median(np.diff(np.sort(readings[0]))) > dates.YEAR / 2)
 
 
 def _whole(readings: list[np.ndarray], column: Column, rows: np.ndarray) -> list[np.ndarray]:

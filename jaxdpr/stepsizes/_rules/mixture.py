@@ -39,21 +39,26 @@ class Kind(NamedTuple):
 
 # The figures in this file were tuned together; docs/stepsizes.md says on what.
 KINDS = (
-    Kind(0.0, 0.24, 0.01),
-    Kind(0.99, 0.05, 0.05, fades=3),
-    Kind(0.7, 0.05, 0.07, fades=2),
-    Kind(0.3, 0.13, 0.03, fades=1),
-    Kind(0.12, 0.09, 0.01),
-    Kind(0.3, 0.04, 0.03),
-    Kind(0.62, 0.02, 0.2),
-    Kind(0.999, 0.12, 0.58),
+    Kind(0.0, 0.24, 0.15),
+    Kind(0.99, 0.05, 0.08, fades=3),
+    Kind(0.7, 0.05, 0.08, fades=2),
+    Kind(0.3, 0.13, 0.06, fades=1),
+    Kind(0.12, 0.09, 0.05),
+    Kind(0.3, 0.04, 0.05),
+    Kind(0.62, 0.02, 0.08),
+    Kind(0.999, 0.12, 0.43),
     Kind(0.035, 0.15, 0.01, slope=0.045, bend=0.005),
     Kind(0.17, 0.11, 0.01, slope=0.07, bend=0.015),
 )
-SWITCHING = 0.004  # the chance of a switch is this times a^1.5, so it lets a stepsize fall to zero
-FREEDOM = 10.0  # of the errors, whose tails are heavy
+SWITCHING = 0.012  # the chance of a switch is this times a^1.5, so it lets a stepsize fall to zero
+FREEDOM, POWER = 10.0, 6  # of the likelihood of an error, whose tails are heavy
 MEMORY = 50  # observations, over which V is averaged
 SURPRISE, REPEAT = 25.0, 4.0  # caps on a squared error's say in V: in V, and in the largest lately
+LATELY, CALM = (
+    0.3,
+    30.0,
+)  # the weight of a new squared error in a quick average, and V's cap in that
+PACING, LONG_GAP = 0.25, 4.0  # the weight of a new gap in the usual one, and its cap in that
 FADING = 0.999  # of the largest error
 UNSEEN_NOISE = 0.2  # in V·a²; a fast signal hides how much of it is noise
 CAUTION, EARLY_CAUTION = 1.15, 3.0  # a variance is multiplied by the first plus the second over n
@@ -79,6 +84,8 @@ class MixtureMemory(NamedTuple):
     filters: tuple[Filter, ...]
     size: Values  # the largest error lately
     variance: Values  # V, in units of size²
+    recent: Values  # a quick average like V, which lets V forget a wild start
+    usual_gap: Values  # the unit of time
     gain: Values  # the filters' mean stepsize
     n: Int[Array, "..."]
     time: Int[Array, "..."]
@@ -97,7 +104,9 @@ class FilterMixture(Rule):
             return Filter(zeros + kind.prior, zeros, zeros + DIFFUSE, trend)
 
         never = zeros.astype(jnp.int32)
-        return MixtureMemory(tuple(map(first, KINDS)), zeros, zeros, zeros, never, never)
+        return MixtureMemory(
+            tuple(map(first, KINDS)), zeros, zeros, zeros, zeros, zeros, never, never
+        )
 
     def choose(self, memory: MixtureMemory, step: Step) -> tuple[Values, MixtureMemory]:
         return _take_in(memory, jnp.where(step.n == 1, 0, step.error), step)
@@ -106,7 +115,7 @@ class FilterMixture(Rule):
         return {"standard_error": self.uncertainty(memory)[0]}
 
     def uncertainty(self, memory: MixtureMemory, time: Array | None = None) -> tuple[Values, Array]:
-        """The standard error, now or at a later `time`, and the number of observations behind it."""
+        """The standard error, now or at a later `time`, and the number of observations."""
         count = jnp.maximum(memory.n, 1).astype(memory.size.dtype)
         filters = memory.filters if time is None else _predicted(memory, time, count)
         return _standard_error(memory, filters, count), memory.n
@@ -120,10 +129,10 @@ class FilterMixture(Rule):
 
 
 def margin(standard_error: Values, n: Int[Array, "..."], level: ArrayLike) -> Values:
-    """Half the width of an interval after n observations, of which it needs two."""
+    """Half the width of an interval after n observations, of which two must differ."""
     freedom = jnp.arange(1, MEMORY + 1, dtype=standard_error.dtype)
     quantile = student_margin((1 - level) / 2, freedom)[jnp.clip(n - 2, 0, MEMORY - 1)]
-    return jnp.where(n > 1, quantile * standard_error, jnp.inf)
+    return jnp.where(standard_error > 0, quantile * standard_error, jnp.inf)
 
 
 def recommended() -> FilterMixture:
@@ -154,24 +163,32 @@ def _take_in(memory: MixtureMemory, error: Values, step: Step) -> tuple[Values, 
 
     miss, gain = mean(misses), mean(f.variance / n for f, n in zip(filters, noises, strict=True))
     cap = jnp.where(variance > 0, jnp.maximum(SURPRISE * variance, REPEAT * largest), miss)
-    variance += share * (jnp.minimum(miss, cap) - variance)
+    miss, recent = jnp.minimum(miss, cap), memory.recent * largest
+    recent += jnp.maximum(share, LATELY) * (miss - recent)
+    variance = jnp.minimum(variance + share * (miss - variance), CALM * recent)
     wanted = mean(f.level for f in filters) / jnp.where(error == 0, 1, error)
     stepsize = jnp.where(step.n == 1, 1, jnp.clip(jnp.where(error == 0, gain, wanted), 0, 1))
     stepsize, move = computed_once(lambda: (stepsize, stepsize * error))()
     moved = (Filter(w, f.level - move, *f[2:]) for w, f in zip(weights, filters, strict=True))
     n, time = (jnp.broadcast_to(x, error.shape).astype(jnp.int32) for x in (step.n, step.time))
-    return stepsize, MixtureMemory(tuple(moved), size, variance, gain, n, time)
+    gap, usual = _gap(memory, time), memory.usual_gap
+    usual = jnp.where(usual > 0, usual + PACING * (smaller(gap, LONG_GAP * usual) - usual), gap)
+    return stepsize, MixtureMemory(tuple(moved), size, variance, recent, usual, gain, n, time)
+
+
+def _gap(memory: MixtureMemory, time: Array) -> Values:
+    return jnp.where(memory.n > 0, time - memory.time, 0).astype(memory.size.dtype)
 
 
 @computed_once
 def _width(variance: Values, share: Values, misses: Sequence[Values]) -> Values:
-    """All filters share one scale. So an outlier surprises them alike, and the next step decides."""
+    """All filters share one scale. So an outlier surprises them alike; the next step decides."""
     return FREEDOM * (variance + share * functools.reduce(smaller, misses) + _tiny(variance))
 
 
 def _weighed(odds: Sequence[Values], misses: Sequence[Values], width: Values) -> list[Values]:
     """Bayes' rule, with a likelihood like Student's, which needs no exponential."""
-    odds = [x * (width / (width + miss)) ** 6 for x, miss in zip(odds, misses, strict=True)]
+    odds = [x * (width / (width + miss)) ** POWER for x, miss in zip(odds, misses, strict=True)]
     scale = 1 / _total(odds)
     return [each * scale for each in odds]
 
@@ -182,8 +199,9 @@ def _gain(kind: Kind, count: Values) -> Values | float:
 
 def _predicted(memory: MixtureMemory, time: Array, count: Values) -> list[Filter]:
     """The filters just before an observation at this time."""
-    elapsed = jnp.where(memory.n > 0, jnp.clip(time - memory.time, 0, LONGEST_GAP), 0)
-    elapsed, chance, per_sd, mean, spread = _blend(memory, elapsed.astype(memory.size.dtype))
+    gap, usual = _gap(memory, time), memory.usual_gap
+    elapsed = jnp.where(usual > 0, gap / jnp.where(usual > 0, usual, 1), jnp.sign(gap))
+    elapsed, chance, per_sd, mean, spread = _blend(memory, jnp.minimum(elapsed, LONGEST_GAP))
 
     @computed_once
     def predicted(kind: Kind, old: Filter) -> Filter:
@@ -222,7 +240,7 @@ def _blend(memory: MixtureMemory, elapsed: Values) -> tuple[Values, ...]:
 def _corrected(
     old: Filter, noise: Values | float, error: Values, unit: Values
 ) -> tuple[Filter, Values, Values]:
-    """Kalman's update. Its weight is yet to come, from the odds and the squared error that follow."""
+    """Kalman's update. The new weight comes later, from these odds and this squared error."""
     precision, miss, trend = 1 / (old.variance + noise), error - old.level, old.trend
     if trend is not None:
         pull = trend.covariance * precision

@@ -327,8 +327,11 @@ def test_a_stray_cell_far_from_the_table_does_no_harm(workbook):
 
 def test_dates_with_and_without_a_time_have_one_format(workbook):
     noon, day = datetime.datetime(2026, 1, 2, 12), datetime.date(2026, 1, 1)
-    table = read_table(workbook(A2=noon, A3=day), y="coût")
-    assert list(map(str, table.dates[:2])) == ["2026-01-02 12:00:00", "2026-01-01 00:00:00"]
+    table = read_table(workbook(A2=noon, A3=day), True, y="coût")
+    assert list(map(str, table.others[0].cells[:2])) == [
+        "2026-01-02 12:00:00",
+        "2026-01-01 00:00:00",
+    ]
 
 
 def test_the_limit_is_on_a_workbook_unpacked(workbook, monkeypatch):

@@ -1,7 +1,7 @@
 """Sums, extremes and averages over a short first axis, which broadcast over the other axes.
 
-XLA's own reductions are slow on short axes, and their rounding changes with the size of the batch.
-These combine the terms in a fixed order, so a path gets the same result in any company.
+On a CPU, XLA's own reductions are slow on short axes, and round differently as the batch grows.
+There these combine the terms in a fixed order, so a path gets the same result in any company.
 """
 
 import functools

@@ -61,7 +61,8 @@ def run(
     """Run a Monte Carlo study, on every core or GPU of this machine.
 
     A path's randomness depends only on the seed, the path and the step. So every method and every
-    grid cell sees the same noise, and neither `chunk_size` nor `executor` changes any result.
+    grid cell sees the same noise. On a CPU, neither `chunk_size` nor `executor` changes any result;
+    on a GPU they may change the rounding.
 
     Args:
         problem: The `Problem`, which holds the truth, makes observations and scores estimates.

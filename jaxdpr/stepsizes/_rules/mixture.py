@@ -161,7 +161,8 @@ def _take_in(memory: MixtureMemory, error: Values, step: Step) -> tuple[Values, 
     def mean(values: Iterable[Values]) -> Values:
         return _total(map(operator.mul, weights, values))
 
-    miss, gain = mean(misses), mean(f.variance / n for f, n in zip(filters, noises, strict=True))
+    gains = (f.variance * (1 / noise) for f, noise in zip(filters, noises, strict=True))
+    miss, gain = computed_once(lambda: (mean(misses), mean(gains)))()
     cap = jnp.where(variance > 0, jnp.maximum(SURPRISE * variance, REPEAT * largest), miss)
     miss, recent = jnp.minimum(miss, cap), memory.recent * largest
     recent += jnp.maximum(share, LATELY) * (miss - recent)

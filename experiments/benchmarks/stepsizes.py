@@ -85,8 +85,10 @@ CASES = {
     "smooth-1000": partial(smoothing, shape=(1_000, 1_000)),
     "smooth-50000": partial(smoothing, shape=(50_000, 40)),
     "recommended": partial(recommended, (1, 100_000)),
-    "recommended-1000": partial(recommended, (1_000, 1_000), with_statsmodels=True),
+    "recommended-1000": partial(recommended, (1_000, 1_000)),
     "recommended-10000": partial(recommended, (10_000, 200)),
+    # Apart, since its BLAS threads go on spinning, and slow the next caller.
+    "statsmodels": partial(recommended, (1_000, 1_000), with_statsmodels=True),
 }
 
 if __name__ == "__main__":

@@ -113,9 +113,19 @@ def smooth(
     used = "the recommended one" if level else type(rule).__name__
     names = {**table.names, **({"time": " ".join(x.name for x in clock.columns)} if clock else {})}
     return Smoothing(
-        *(names, (f"{ordered}, and the rule is {used}.",), table.notes + notes, table.rows[order]),
-        *(observed, estimate, stepsize, estimate - margin, estimate + margin),
-        *(clock and clock.labels[order], steps, groups, confidence),
+        names=names,
+        assumed=(f"{ordered}, and the rule is {used}.",),
+        notes=table.notes + notes,
+        rows=table.rows[order],
+        observed=observed,
+        estimate=estimate,
+        stepsize=stepsize,
+        low=estimate - margin,
+        high=estimate + margin,
+        time=clock and clock.labels[order],
+        step=steps,
+        group=groups,
+        confidence=confidence,
     )
 
 
@@ -165,10 +175,9 @@ def _in_batches(
     for length, batch in batches.items():
         if isinstance(rule, stepsizes.GivenSequence | stepsizes.OracleBAKF):
             length = max(own.stop - own.start for own in batch)  # their arrays must cover the steps
-        starts, stops = np.zeros((2, _power_of_two(len(batch)), 1), int)
-        starts[: len(batch), 0], stops[: len(batch), 0] = np.array(
-            [(x.start, x.stop) for x in batch]
-        ).T
+        spans = [(own.start, own.stop) for own in batch]
+        spans += [(0, 0)] * (_power_of_two(len(batch)) - len(batch))
+        starts, stops = np.array(spans).T[..., None]
         rows = starts + np.arange(length)
         present, rows = rows < stops, np.minimum(rows, np.maximum(stops - 1, 0))
         arguments = np.where(present, observed[rows], np.nan), initial, steps[rows], level

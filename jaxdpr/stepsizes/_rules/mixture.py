@@ -23,7 +23,7 @@ from jaxdpr.stepsizes._arithmetic import Values
 from jaxdpr.stepsizes._rule import Known, Rule, Smoother, Step, Table
 
 
-class Kind(NamedTuple):
+class SignalKind(NamedTuple):
     """A random walk with noise, whose best stepsize settles at `gain`, perhaps with a slope.
 
     Its steps have variance gain²·V, and its noise (1 − gain)·V.
@@ -39,16 +39,16 @@ class Kind(NamedTuple):
 
 # The figures in this file were tuned together; docs/stepsizes.md says on what.
 KINDS = (
-    Kind(0.0, 0.24, 0.15),
-    Kind(0.99, 0.05, 0.08, fades=3),
-    Kind(0.7, 0.05, 0.08, fades=2),
-    Kind(0.3, 0.13, 0.06, fades=1),
-    Kind(0.12, 0.09, 0.05),
-    Kind(0.3, 0.04, 0.05),
-    Kind(0.62, 0.02, 0.08),
-    Kind(0.999, 0.12, 0.43),
-    Kind(0.035, 0.15, 0.01, slope=0.045, bend=0.005),
-    Kind(0.17, 0.11, 0.01, slope=0.07, bend=0.015),
+    SignalKind(0.0, 0.24, 0.15),
+    SignalKind(0.99, 0.05, 0.08, fades=3),
+    SignalKind(0.7, 0.05, 0.08, fades=2),
+    SignalKind(0.3, 0.13, 0.06, fades=1),
+    SignalKind(0.12, 0.09, 0.05),
+    SignalKind(0.3, 0.04, 0.05),
+    SignalKind(0.62, 0.02, 0.08),
+    SignalKind(0.999, 0.12, 0.43),
+    SignalKind(0.035, 0.15, 0.01, slope=0.045, bend=0.005),
+    SignalKind(0.17, 0.11, 0.01, slope=0.07, bend=0.015),
 )
 SWITCHING = 0.012  # the chance of a switch is this times a^1.5, so it lets a stepsize fall to zero
 FREEDOM, POWER = 10.0, 6  # of the likelihood of an error, whose tails are heavy
@@ -99,7 +99,7 @@ class FilterMixture(Rule):
     """
 
     def start(self, known: Known, zeros: Values) -> MixtureMemory:
-        def first(kind: Kind) -> Filter:
+        def first(kind: SignalKind) -> Filter:
             trend = Trend(zeros, zeros, zeros + kind.slope**2) if kind.slope else None
             return Filter(zeros + kind.prior, zeros, zeros + DIFFUSE, trend)
 
@@ -194,7 +194,7 @@ def _weighed(odds: Sequence[Values], misses: Sequence[Values], width: Values) ->
     return [each * scale for each in odds]
 
 
-def _gain(kind: Kind, count: Values) -> Values | float:
+def _gain(kind: SignalKind, count: Values) -> Values | float:
     return kind.gain * jnp.sqrt(jnp.sqrt(1 / count)) ** kind.fades if kind.fades else kind.gain
 
 
@@ -205,7 +205,7 @@ def _predicted(memory: MixtureMemory, time: Array, count: Values) -> list[Filter
     elapsed, chance, per_sd, mean, spread = _blend(memory, jnp.minimum(elapsed, LONGEST_GAP))
 
     @computed_once
-    def predicted(kind: Kind, old: Filter) -> Filter:
+    def predicted(kind: SignalKind, old: Filter) -> Filter:
         """What switches into a kind starts from the mean of all kinds, with no slope."""
         weight = (1 - chance) * old.weight + chance * kind.entry
         new = chance * kind.entry / weight

@@ -127,8 +127,8 @@ def _order(keys: Int[Array, "slot ..."]) -> Int[Array, "slot ..."]:
 def _ranks(keys: Int[Array, "slot ..."]) -> Int[Array, "slot ..."]:
     """Each slot's place in a stable sort. For a few, a GPU compares all pairs in one kernel.
 
-    It goes round the ring of slots, since a reduction over pairs would take ten times as long. In
-    the second lap the slots are earlier ones, so they win ties.
+    It goes round the ring of slots, since a GPU is slow at so many short reductions. In the
+    second lap the slots are earlier ones, so they win ties.
     """
     if (size := len(keys)) > LONGEST_UNROLLED:
         return _order(_order(keys))

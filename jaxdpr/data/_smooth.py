@@ -14,6 +14,7 @@ from jaxdpr._xla.cache import kept_jit
 from jaxdpr.data._answers import Answer
 from jaxdpr.data._reading.entries import as_name
 from jaxdpr.data._reading.panels import several_series, starts_again
+from jaxdpr.data._reading.sources import Other
 from jaxdpr.data._reading.tables import DataTable, read_table
 from jaxdpr.data._reading.timeline import Timeline, find_timeline, usual_steps
 from jaxdpr.data._wording import option, some
@@ -136,7 +137,7 @@ def _arrange(table: DataTable, groups: np.ndarray, named: list[Any]) -> Timeline
     taken = {name.casefold() for name in table.names.values()}
     for name in (name for name in named if as_name(name).casefold() in taken):
         raise ValueError(f"{option('time')} must name another column than {name!r}")
-    timeline = find_timeline(table.others, named, series, table.rows)
+    timeline = find_timeline(_without_remarks(table), named, series, table.rows)
     if key := several_series(table.others, timeline, series, table.columns["y"]):
         which = " and ".join(f"{x.name!r} ({some([*map(as_name, x.texts[:6])])})" for x in key)
         advice = f"give {option('group', key[0].name)}"
@@ -151,6 +152,15 @@ def _arrange(table: DataTable, groups: np.ndarray, named: list[Any]) -> Timeline
     if "group" not in table.names:
         return timeline
     return timeline._replace(order=timeline.order[groups[timeline.order] != ""])
+
+
+def _without_remarks(table: DataTable) -> list[Other]:
+    """The other columns, less any words in rows that have no y, which are no broken dates."""
+    others = [other._replace(cells=list(other.cells)) for other in table.others]
+    for row, other in itertools.product(np.flatnonzero(np.isnan(table.columns["y"])), others):
+        if isinstance(cell := other.cells[row], str) and not any(map(str.isdigit, cell)):
+            other.cells[row] = None
+    return others
 
 
 def _stretches(groups: np.ndarray) -> list[slice]:

@@ -93,6 +93,7 @@ NEWEST_FIRST = [
     "t|3/31/26 6:20|3/30/26 14:20|3/30/26 6:20",
     "created_at|1780000120|1780000060|1780000000",
     "timestamp|1780000120500|1780000060000|1780000000000",
+    "date|46084|46083|46082",
     "Year|2025|2024|2023",
     "x|20260302|20260301|20260228",
     "month|202601|202512|202511",
@@ -186,3 +187,8 @@ def test_a_group_may_be_in_the_index_and_a_date_far_out_is_named():
     days = DATED.day.where(DATED.index != 2, pd.Timestamp("2206-05-22"))
     result = smooth(DATED.assign(day=days, s="a").set_index(["s", "day"]), y="y", group="s")
     assert "is 2206-05-22 mistyped?" in result.notes[0]
+
+
+def test_words_in_a_row_without_a_value_are_no_broken_date(file):
+    result = smooth(file("day,y|2026-01-01,1|2026-01-02,2|end,|2026-01-03,3"), y="y")
+    assert result.time.tolist() == ["2026-01-01", "2026-01-02", "2026-01-02", "2026-01-03"]

@@ -13,6 +13,7 @@ from jaxtyping import Float
 Seconds = Float[np.ndarray, " cell"]
 
 DAY = 86_400
+SPREADSHEET_EPOCH = 25_569  # the number that a spreadsheet gives to 1 January 1970
 YEAR = 365.2425 * DAY
 # What a later column adds to a date: by the words of its heading, its unit and its first value.
 PARTS = {
@@ -150,7 +151,7 @@ def _of_clock(clock: re.Match[str]) -> float:
 
 
 def of_numbers(numbers: np.ndarray, heading: str) -> Seconds | None:
-    """Numbers that are plainly yyyymmdd, or under a fitting heading years, yyyymm or epoch time."""
+    """Numbers that are plainly yyyymmdd, or that their heading shows to be years, days or seconds."""
     least, most, is_time = numbers.min(), numbers.max(), is_called(heading, TIME_WORDS)
     for digits, form in ((8, "%Y%m%d"), (6, "%Y%m")):
         scale = 10 ** (digits - 4)
@@ -160,6 +161,8 @@ def of_numbers(numbers: np.ndarray, heading: str) -> Seconds | None:
                 return seconds
     if 1000 <= least <= most < 2200 and is_called(heading, f"{YEAR_WORDS}|date|time|period"):
         return (numbers - 1970) * YEAR
+    if 20_000 <= least <= most < 80_000 and is_called(heading, "date|day|datum|fecha|datetime"):
+        return (numbers - SPREADSHEET_EPOCH) * DAY
     units = (x for x in (1, 1e3, 1e6, 1e9) if is_time and 3e8 * x <= least <= most < 4.2e9 * x)
     return next((numbers / unit for unit in units), None)
 

@@ -167,11 +167,15 @@ def _as_clock(column: Column, rows: np.ndarray, is_named: bool) -> Clock | None:
     labels = column.labels
     if (numbers := column.numbers) is not None:
         seconds = dates.of_numbers(numbers, f"{column.name} time" if is_named else column.name)
-        if seconds is not None and numbers.min() >= 3e8:  # epoch time, which nobody can read
+        if (
+            seconds is not None
+            and not 1000 <= numbers.min() < 2200
+            and not 1e5 <= numbers.min() < 3e8
+        ):
+            # Nobody can read epoch time, or a spreadsheet's days.
+            unit: Any = "ms" if (seconds % 1).any() else "s" if (seconds % dates.DAY).any() else "D"
             shown = (seconds * 1000).round().astype("datetime64[ms]")
-            labels = np.datetime_as_string(shown, "ms" if (seconds % 1).any() else "s")[
-                column.codes
-            ]
+            labels = np.datetime_as_string(shown, unit)[column.codes]
         seconds = numbers if seconds is None and is_named else seconds
         return None if seconds is None else Clock([column], [seconds[column.codes]], labels)
     sample = column.texts[:: 1 + len(column.texts) // 100]

@@ -151,7 +151,7 @@ def _of_clock(clock: re.Match[str]) -> float:
 
 
 def of_numbers(numbers: np.ndarray, heading: str) -> Seconds | None:
-    """Numbers that are plainly yyyymmdd, or that their heading shows to be years, days or seconds."""
+    """Numbers that are plainly yyyymmdd, or by their heading years, days or seconds."""
     least, most, is_time = numbers.min(), numbers.max(), is_called(heading, TIME_WORDS)
     for digits, form in ((8, "%Y%m%d"), (6, "%Y%m")):
         scale = 10 ** (digits - 4)

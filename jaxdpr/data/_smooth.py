@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
@@ -154,10 +155,12 @@ def _arrange(table: DataTable, groups: np.ndarray, named: list[Any]) -> Timeline
     return timeline._replace(order=timeline.order[groups[timeline.order] != ""])
 
 
-def _without_remarks(table: DataTable) -> list[Other]:
+def _without_remarks(table: DataTable) -> Sequence[Other]:
     """The other columns, less any words in rows that have no y, which are no broken dates."""
-    others = [other._replace(cells=list(other.cells)) for other in table.others]
-    for row, other in itertools.product(np.flatnonzero(np.isnan(table.columns["y"])), others):
+    if not len(gaps := np.flatnonzero(np.isnan(table.columns["y"]))):
+        return table.others
+    others: Any = [other._replace(cells=list(other.cells)) for other in table.others]
+    for row, other in itertools.product(gaps, others):
         if isinstance(cell := other.cells[row], str) and not any(map(str.isdigit, cell)):
             other.cells[row] = None
     return others

@@ -37,18 +37,13 @@ def several_series(
     if moments is None and timed:
         moments = max(timed, key=lambda x: len(x.texts)).codes
     if moments is not None and (before := _distinct(series, moments)) <= REPEATED * len(series):
-        for size in 1, 2:
-            for key in itertools.combinations(names[:MOST_TRIED], size):
-                codes = [x.codes for x in key]
-                count, rows = _distinct(series, *codes), _distinct(series, moments, *codes)
-                is_full = rows >= SPARSEST * count * len(np.unique(moments))
-                if (
-                    rows >= NEARLY_ALL * len(series)
-                    and rows >= 1.5 * count
-                    and rows > before
-                    and is_full
-                ):
-                    return list(key)
+        times, tried = _distinct(moments), names[:MOST_TRIED]
+        for key in (*itertools.combinations(tried, 1), *itertools.combinations(tried, 2)):
+            codes = [x.codes for x in key]
+            count, rows = _distinct(series, *codes), _distinct(series, moments, *codes)
+            least = max(NEARLY_ALL * len(series), 1.5 * count, SPARSEST * count * times)
+            if rows >= least and rows > before:
+                return list(key)
     return [x for x in names if not series.any() and _keep_apart(x, timeline, y)][:1]
 
 

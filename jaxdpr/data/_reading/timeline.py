@@ -243,11 +243,15 @@ def _rank(moments: np.ndarray | None, series: np.ndarray) -> int:
 
 def _settled(clock: Clock, series: np.ndarray) -> np.ndarray | None:
     """The reading to go by, or None if the order depends on a guess."""
-    best = max((_rank(x, series) for x in clock.readings), default=0)
-    readings = [x for x in clock.readings if _rank(x, series) == best]
-    orders = [np.argsort(x, kind="stable") for x in readings]
-    if not readings or (best == 1 and any((x != orders[0]).any() for x in orders)):
+    if not (ranks := [_rank(x, series) for x in clock.readings]):
         return None
+    readings = [x for x, rank in zip(clock.readings, ranks, strict=True) if rank == max(ranks)]
+    if len(readings) == 1:
+        return readings[0]
+    if max(ranks) == 1:
+        first, *others = (np.argsort(x, kind="stable") for x in readings)
+        if any((other != first).any() for other in others):
+            return None
 
     def unevenness(moments: np.ndarray) -> float:
         gaps = np.diff(np.unique(moments))

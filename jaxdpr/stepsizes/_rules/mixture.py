@@ -54,10 +54,8 @@ SWITCHING = 0.012  # the chance of a switch is this times a^1.5, so it lets a st
 FREEDOM, POWER = 10.0, 6  # of the likelihood of an error, whose tails are heavy
 MEMORY = 50  # observations, over which V is averaged
 SURPRISE, REPEAT = 25.0, 4.0  # caps on a squared error's say in V: in V, and in the largest lately
-LATELY, CALM = (
-    0.3,
-    30.0,
-)  # the weight of a new squared error in a quick average, and V's cap in that
+LATELY = 0.3  # the weight of a new squared error in a quick average
+CALM = 30.0  # the cap on V, in that average
 PACING, LONG_GAP = 0.25, 4.0  # the weight of a new gap in the usual one, and its cap in that
 FADING = 0.999  # of the largest error
 UNSEEN_NOISE = 0.2  # in V·a²; a fast signal hides how much of it is noise

@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-ALGORITHM = (
-    "algorithm"  # the dimension of the methods; xarray keeps the keyword `method=` for itself
-)
+# The dimension of the methods. xarray keeps the keyword `method=` for itself.
+ALGORITHM = "algorithm"
 
 Labelled = TypeVar("Labelled", "xr.Dataset", "xr.DataArray")
 

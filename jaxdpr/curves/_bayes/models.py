@@ -18,7 +18,7 @@ from jaxdpr._xla.reductions import total
 from jaxdpr.curves._axes import Axes
 from jaxdpr.curves._bayes.extent import Extent
 from jaxdpr.curves._bayes.kin import Kin
-from jaxdpr.curves._bayes.staircase import fit_rises
+from jaxdpr.curves._bayes.staircase import SHORTEST_GAP, fit_staircase
 from jaxdpr.curves._bayes.walk import (
     Message,
     Moments,
@@ -64,13 +64,11 @@ MODELS = (
 MOST_FLEXIBLE = 0  # the row
 SKETCH = Model(Kind.EVENED, 1, 0.6, 1.0, 0.8, 0.015)
 SLOPE = 1.1  # what a line is expected to climb
-JUMPS, CLIMB = 6.6, 1.95  # the number of a staircase's jumps, and the sum of their scales
 FIRST_STEP = 0.8  # the standard deviation of its start
 # The data also chose the typical curve and the spread about it, which flatters the evidence of the
 # models that follow it. This much comes off its logarithm, on the linear and on the curved scale.
 FLATTERY = (0.4, 0.8)
 SMALL_FLEET = 7  # regions
-SHORTEST_GAP = 1e-9
 
 
 class Models(NamedTuple):
@@ -107,18 +105,11 @@ def sketch(data: Message, axis: Array, extent: Extent) -> Moments:
     return smooth_down(filtered, step, lambda here: Moments(here.height, here.variance))
 
 
-@computed_once
-def _jumps(gaps: Array, rise: Array) -> tuple[Array, Array]:
-    """The chance of a jump in each gap, and its scale."""
-    chance = -jnp.expm1(-JUMPS * gaps)
-    return chance, CLIMB * rise[None] * gaps / chance
-
-
 def _staircase(data: Message, extent: Extent, gaps: Array) -> tuple[Point, Moments, Array]:
     """The start, the rises and the correction of a staircase whose jumps come at random."""
     zeros = jnp.zeros_like(extent.rise)
     start = Moments(extent.middle - extent.rise / 2, (FIRST_STEP * extent.rise) ** 2)
-    sites, correction = fit_rises(start, data, *_jumps(gaps[1:], extent.rise))
+    sites, correction = fit_staircase(start, data, gaps[1:], extent.rise)
     rises = Moments(*(jnp.concatenate([zeros[None], x]) for x in sites))
     # A slope that never acts gives the staircase the form of the other models.
     return Point(start.mean, zeros, start.variance, zeros, zeros + 1), rises, correction

@@ -7,17 +7,20 @@ first axis and broadcasts over the others.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxdpr._numbers.normal import mean_excess
 from jaxdpr._xla.fusion import computed_once
 from jaxdpr._xla.reductions import greater, smaller, total
 from jaxdpr.curves._bayes.walk import Message, Moments, log_evidence
 
+JUMPS, CLIMB = 6.6, 1.95  # the number of jumps, and the sum of their scales in rises of the curve
+SHORTEST_GAP = 1e-9
 SWEEPS = 3
 WIDEST_SITE = 4.0  # the cap on a site's variance, in variances of a jump; two modes could exceed it
 STRONGEST_PULL = 10.0  # caps a site's shift, in its standard deviations; more is rounding error
@@ -25,8 +28,48 @@ DEEPEST_TAIL = 30.0  # beyond this z-score, the variance of a cut normal is lost
 PEAK = 1 / math.sqrt(2 * math.pi)
 
 
+def fit_staircase(
+    start: Moments, data: Message, gaps: Float[Array, "rise ..."], rise: Array
+) -> tuple[Moments, Array]:
+    """`fit_rises`, for jumps that come at random along the `gaps` between the levels.
+
+    The data show the rise from one measured level to the next, and not where in that stretch the
+    curve jumps. So a stretch gets one site, which its gaps share in proportion to their lengths.
+    Fitted one by one, they would settle on a single gap, or swing far to either side.
+    """
+
+    def lengthen(length: Array, level: tuple[Array, Array]) -> tuple[Array, Array]:
+        gap, is_end = level
+        return jnp.where(is_end, 0, length + gap), length + gap
+
+    def share(rate: Moments, level: tuple[Any, ...]) -> tuple[Moments, Moments]:
+        site, gap, is_end, stretch = level
+        rate = jax.tree.map(lambda own, later: jnp.where(is_end, own / stretch, later), site, rate)
+        return rate, Moments(*(x * gap for x in rate))
+
+    is_end, zeros = (data.precision[1:] > 0).at[-1:].set(True), jnp.zeros_like(rise)
+    _, stretches = lax.scan(lengthen, zeros, (gaps, is_end))
+    jumps = _jumps(jnp.where(is_end, stretches, SHORTEST_GAP), rise)
+    sites, correction = fit_rises(start, data, *jumps, stretches > gaps)
+    _, sites = lax.scan(
+        share, Moments(zeros, zeros), (sites, gaps, is_end, stretches), reverse=True
+    )
+    return sites, correction
+
+
+@computed_once
+def _jumps(gaps: Array, rise: Array) -> tuple[Array, Array]:
+    """The chance of a jump in each gap, and its scale."""
+    chance = -jnp.expm1(-JUMPS * gaps)
+    return chance, CLIMB * rise[None] * gaps / chance
+
+
 def fit_rises(
-    start: Moments, data: Message, chance: Float[Array, "rise ..."], size: Float[Array, "rise ..."]
+    start: Moments,
+    data: Message,
+    chance: Float[Array, "rise ..."],
+    size: Float[Array, "rise ..."],
+    is_shared: Bool[Array, "rise ..."],
 ) -> tuple[Moments, Array]:
     """The sites, refined in a few sweeps, and what to add to the log evidence of their walk.
 
@@ -35,6 +78,8 @@ def fit_rises(
         data: What the measurements say of each level.
         chance: The chance of a jump between each level and the next.
         size: The scale of that jump.
+        is_shared: Whether several gaps will share the site. Its variance is then also that of the
+            levels between them, which can stray no further than the curve rises.
     """
     first, later = (jax.tree.map(lambda x, s=s: x[s], data) for s in (0, slice(1, None)))
     bottom = _update(start, first)
@@ -43,15 +88,17 @@ def fit_rises(
         return _pass_down(beyond, *rise)
 
     def forward(level: Moments, rise: tuple) -> tuple[Moments, tuple[Moments, Message]]:
-        own, ahead, chance, size = rise
+        own, ahead, chance, size, is_shared = rise
         cavity = _cavity(ahead, level)
-        site = _divide(_tilt(cavity, chance, size), cavity, WIDEST_SITE * size**2)
+        tilted = _tilt(cavity, chance, size)
+        widest = jnp.where(is_shared, tilted.mean**2 + tilted.variance, WIDEST_SITE * size**2)
+        site = _divide(tilted, cavity, widest)
         return _pass_up(level, site, own), (site, cavity)
 
     def sweep(index: int, carry: tuple[Moments, Message]) -> tuple[Moments, Message]:
         nothing = Message(*jnp.zeros((2, *chance.shape[1:])))
         _, ahead = lax.scan(backward, nothing, (carry[0], later), reverse=True)
-        return lax.scan(forward, bottom, (later, ahead, chance, size))[1]
+        return lax.scan(forward, bottom, (later, ahead, chance, size, is_shared))[1]
 
     mean = chance * size * 2 * PEAK
     prior = Moments(mean, chance * size**2 - mean**2)

@@ -45,7 +45,9 @@ class Spending(Decision):
             room, (outlays.max(1, where=usable, initial=0) - least[:, 0]).sum() * (1 + 1e-12)
         )
         extra, spare = _exactly(np.where(usable, outlays - least, 0), room)
-        if extra is None or spare >= max(WIDTHS[1], min(WIDTHS[-1], EXACT_WORK / outlays.size)):
+        affordable = EXACT_WORK / outlays.size
+        most = WIDTHS[-1] if affordable >= WIDTHS[-1] else np.clip(affordable, *WIDTHS[1:3])
+        if extra is None or spare >= most:
             extra, spare = _rounded_up(np.where(usable, outlays, least), least.sum() + room)
         self.width = next(width for width in WIDTHS if spare < width)
         self.extra = np.where(usable & (extra <= spare), extra, self.width).astype(np.int32)

@@ -21,6 +21,7 @@ RUNGS = 12, 48  # the fewest and the most round levels that advice puts between 
 FINE_RUNGS, FINE_PLACES = 96, 2 * 10**5  # the same for reading a curve, and in all its groups
 BELOW, FINE_BELOW = 4, 30  # how far they reach below the first level after a zero
 PADDED_TO = 16  # levels, so that a new one seldom needs a new program
+NEAR_ZERO = 0.05  # of the highest level; if many levels start below this, a budget may give zero
 SLOPE_WINDOW = 5  # places
 
 
@@ -194,7 +195,11 @@ def lay_out(tally: Tally, levels: Any, least: Any, most: Any, tops: np.ndarray |
             is_gapless = whole and len(row) > np.ptp(row) and len(row) <= limit
             row = row if is_gapless or len(row) <= min(count, limit - count) else row[[0, -1]]
             top = np.inf if tops is None else min(tops[index], high[index])
-            rungs = rungs if is_gapless else _rungs(own, count, whole, top, low[index], high[index])
+            if not is_gapless:
+                has_budget = tops is not None and np.isfinite(tops[index])
+                if has_budget and len(own) > count and 0 < own[0] <= NEAR_ZERO * own[-1]:
+                    row, own = np.union1d(row, [0]), np.r_[0, own]
+                rungs = _rungs(own, count, whole, top, low[index], high[index])
             grain[index] = _grain(np.union1d(row, rungs), whole)
         rows.append(np.union1d(row, rungs))
         kept.append(row if more is not None or np.isin(own, row).all() else rows[-1])

@@ -106,6 +106,14 @@ def test_precise_data_override_the_prior(sigma):
     assert (posterior.std > 0.4 * error).all()
 
 
+def test_unmeasured_levels_lie_between_their_measured_neighbours():
+    weight, mean = np.zeros((2, 12))
+    weight[[0, 4, 7, 11]], mean[[0, 4, 7, 11]] = 20, [200, 75, 70, 0]
+    posterior = smooth_posterior(weight, mean, 2.0, 0, 200, False)
+    assert np.diff(posterior.mean).max() < 2
+    assert posterior.std[5:7].max() < posterior.std[1:4].min() / 2
+
+
 @pytest.mark.parametrize("sigma", np.geomspace(1e-2, 1e3, 6))
 def test_intervals_cover_at_any_noise_in_float32(sigma):
     rng = np.random.default_rng(0)

@@ -67,7 +67,9 @@ def test_expectation_propagation_is_exact_for_one_rise(rise):
     chance, size, variance = 0.3, 0.4, 0.02
     data = Message(jnp.array([0.0, rise]), jnp.array([0.0, 100.0]))
     start = Moments(jnp.array(0.0), jnp.array(0.01))
-    site, correction = jax.jit(fit_rises)(start, data, jnp.array([chance]), jnp.array([size]))
+    site, correction = jax.jit(fit_rises)(
+        start, data, *(jnp.array([x]) for x in (chance, size, False))
+    )
     (mean,), (spread,), likelihood = *np.asarray(site), stats.norm(rise, variance**0.5).pdf
 
     def jump_moment(power):

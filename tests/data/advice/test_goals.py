@@ -37,6 +37,13 @@ def test_unrepeated_spends_are_shared_nearly_at_best(budget):
     assert np.mean(covered) >= 0.85
 
 
+def test_a_useless_channel_gets_nothing_unless_it_must_have_some():
+    rows = spends(np.random.default_rng(1))
+    rows["y"][200:] /= 1000
+    assert Advisor(rows, **COLUMNS, budget=4000).ask().allocation["C"] == 0
+    assert Advisor(rows, **COLUMNS, budget=4000, least=200).ask().allocation["C"] == 200
+
+
 def test_thousands_of_spends_find_the_optimum():
     advice = Advisor(spends(np.random.default_rng(0), 20_000), **COLUMNS, budget=11_000).ask()
     assert sales(advice.allocation) > 0.998 * (11_000 * 1400) ** 0.5

@@ -1,6 +1,6 @@
 """How well the commands do an analyst's jobs, on made-up tables whose truth is known.
 
-Usage: python experiments/analyst_jobs.py [TABLES]. About fifteen minutes.
+Usage: python experiments/analyst_jobs.py [TABLES]. About ten minutes.
 """
 
 import sys

@@ -12,13 +12,13 @@ import abc
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
-import equinox as eqx
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
+from jaxdpr._numbers.described import Described
 from jaxdpr._xla.random_bits import standard_normal
 
 
-class Problem(eqx.Module):
+class Problem(Described):
     """The base class of problems, which hold the truth, make observations and score estimates.
 
     Subclass it and write `observe` and `metrics`. Its fields are hyperparameters. Write each
@@ -63,7 +63,7 @@ class Problem(eqx.Module):
         """Score an estimate. Each entry becomes a variable of the result."""
 
 
-class Method(eqx.Module):
+class Method(Described):
     """The base class of methods, which choose measurements and estimate from their results.
 
     Subclass it and write `init`, `tell` and `estimate`, and `ask` if it chooses what to measure.
@@ -92,6 +92,13 @@ class Method(eqx.Module):
     def diagnostics(self, state: Any) -> dict[str, Array]:
         """Facts about the state to record beside the problem's metrics."""
         return {}
+
+    def _for_sharing(self, known: Any, is_watched: bool) -> "Method":
+        """A method with the same results, whose structure similar ones share, and so their program.
+
+        It must not need `known.steps` again. If it `is_watched`, metrics may read its state.
+        """
+        return self
 
 
 class Snapshot(NamedTuple):

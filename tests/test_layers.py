@@ -18,7 +18,8 @@ SOURCES = {
 LAYERS = {
     "jaxdpr": [
         ["_xla"],
-        ["_numbers", "_protocol"],
+        ["_numbers"],
+        ["_protocol"],
         ["isotonic", "study"],
         ["curves", "design", "stepsizes", "tuning"],
         ["data", "plot"],
@@ -30,7 +31,7 @@ LAYERS = {
         ["_simulate"],
         ["_tracing"],
         ["_plan"],
-        ["_replay", "_storage"],
+        ["_branches", "_replay", "_storage"],
         ["_contract", "_execute"],
         ["__init__", "_dry_run", "_run"],
     ],

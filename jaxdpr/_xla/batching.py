@@ -18,7 +18,7 @@ from jaxdpr._xla.fusion import once
 from jaxdpr._xla.loops import repeat_while
 from jaxdpr._xla.machine.target import is_for_cpu
 
-CPU_SHARE, GPU_SHARE = 256, 128  # `rarely` serves one path in this many at a time
+CPU_SHARE, GPU_SHARE = 256, 128  # very rare work serves one path in this many at a time
 
 State = TypeVar("State")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,13 +30,14 @@ def _with_batch_rule(function: Callable[..., Any], on_batch: Callable[..., Any])
 
     @batchable.def_vmap
     def rule(size: int, batched: list[Any], *arrays: Any) -> tuple[Any, Any]:
-        def stretch(has_axis: bool, x: Array) -> Array:
-            return x if has_axis else lax.broadcast(x, (size,))
-
-        results = on_batch(*jax.tree.map(stretch, tuple(batched), arrays))
+        results = on_batch(*_stretched(size, tuple(batched), arrays))
         return results, jax.tree.map(lambda _: True, results)
 
     return batchable
+
+
+def _stretched(size: int, batched: Any, arrays: State) -> State:
+    return jax.tree.map(lambda has, x: x if has else lax.broadcast(x, (size,)), batched, arrays)
 
 
 def paths_first(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -139,36 +140,54 @@ def when(due: Bool[Array, ""], update: Callable[[State], State], state: State) -
     return lax.cond(_differs_by_path(due), on_every_path, in_a_loop, state)
 
 
-def rarely(due: Bool[Array, ""], update: Callable[..., State], state: State, *inputs: Any) -> State:
+def for_those_due(
+    due: Bool[Array, ""], update: Callable[..., State], state: State, inputs: Any, share: float
+) -> State:
     """`update(state, *inputs) if due else state`; under `vmap`, only the paths that are due pay.
 
-    They are gathered a few at a time. `update` must take all per-path arrays as arguments.
+    They are gathered a `share` of the batch at a time. `update` may close over no per-path array.
     """
 
+    @custom_vmap
     def one_path(due: Array, state: State, inputs: Any) -> State:
         return when(due, lambda state: update(state, *inputs), state)
 
-    def many_paths(due: Array, state: State, inputs: Any) -> State:
+    @one_path.def_vmap
+    def many_paths(size: int, batched: Any, due: Array, state: State, inputs: Any) -> Any:
+        axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, batched[2])
+
+        def update_rows(state: State, rows: Any) -> State:
+            own = jax.tree.map(lambda has, x: x[rows] if has else x, batched[2], inputs)
+            return jax.vmap(lambda x, own: update(x, *own), (0, axes))(state, own)
+
         def serve_some(carry: tuple[Array, State]) -> tuple[Array, State]:
             due, state = carry
-            rows = _some_rows(due)
-            own_state, own_inputs = jax.tree.map(lambda x: x[rows], (state, inputs))
-            updated = jax.vmap(update)(own_state, *own_inputs)
-            served = jnp.where(due[rows], rows, len(due))
+            rows = _some_rows(due, 1 + int(size * share))
+            updated = update_rows(jax.tree.map(lambda x: x[rows], state), rows)
+            served = jnp.where(due[rows], rows, size)
             return jax.tree.map(
                 lambda x, new: x.at[served].set(new, mode="drop"), carry, (False, updated)
             )
 
-        return repeat_while(lambda carry: carry[0].any(), serve_some, (due, state))[1]
+        state = _stretched(size, batched[1], state)
+        if batched[0]:
+            state = repeat_while(lambda carry: carry[0].any(), serve_some, (due, state))[1]
+        else:
+            state = when(due, lambda state: update_rows(state, slice(None)), state)
+        return state, jax.tree.map(lambda _: True, state)
 
-    return _with_batch_rule(one_path, many_paths)(due, state, inputs)
+    return one_path(due, state, inputs)
 
 
-def _some_rows(due: Bool[Array, " path"]) -> Int[Array, " some"]:
-    """A share of the rows, with those that are due first. The rest may lie past the end."""
+def very_rare_share() -> float:
+    """The `share` for work that a path needs a few times in a thousand steps."""
+    return 1 / (CPU_SHARE if is_for_cpu() else GPU_SHARE)
+
+
+def _some_rows(due: Bool[Array, " path"], some: int) -> Int[Array, " some"]:
+    """Some of the rows, with those that are due first. The rest may lie past the end."""
     if is_for_cpu():
-        return lax.top_k(due.astype(jnp.float32), 1 + len(due) // CPU_SHARE)[1]
-    some = 1 + len(due) // GPU_SHARE  # `top_k` would sort them all
-    turn = jnp.where(due, jnp.cumsum(due, dtype=jnp.int32) - 1, some)
+        return lax.top_k(due.astype(jnp.float32), min(some, len(due)))[1]
+    turn = jnp.where(due, jnp.cumsum(due, dtype=jnp.int32) - 1, some)  # `top_k` would sort them all
     every = jnp.arange(len(due), dtype=jnp.int32)
     return jnp.full(some, len(due), jnp.int32).at[turn].set(every, mode="drop")

@@ -65,56 +65,69 @@ def _call_kept(function: Callable[..., Any], arguments: Any, optimised: bool) ->
 
 @remembered
 def _kept(function: Any, tree: Any, forms: Any, optimised: bool, device: Any, x64: bool) -> Any:
-    def lower() -> tuple[jax.stages.Lowered, Any]:
-        def call(numbers: list[Any]) -> list[Any]:
-            leaves = [form if x is None else x for x, form in zip(numbers, forms, strict=True)]
-            found = function(*jax.tree.unflatten(tree, leaves))
-            results.append(
-                jax.tree.map(lambda _: 0, found)
-            )  # pickle cannot save its structure alone
-            return jax.tree.leaves(found)
+    def call(numbers: list[Any]) -> list[Any]:
+        leaves = [form if x is None else x for x, form in zip(numbers, forms, strict=True)]
+        found = function(*jax.tree.unflatten(tree, leaves))
+        results.append(jax.tree.map(lambda _: 0, found))  # pickle cannot save its structure alone
+        return jax.tree.leaves(found)
 
-        results: list[Any] = []
-        inputs = [x if isinstance(x, jax.ShapeDtypeStruct) else None for x in forms]
-        return (jax.jit if optimised else jit_unoptimised)(call).lower(inputs), results[0]
-
-    return compiled(
-        (function.__module__, function.__qualname__, tree, forms, optimised), device, lower
-    )
+    entry = Entry((function.__module__, function.__qualname__, tree, forms, optimised), device)
+    if found := entry.load_program():
+        return found
+    results: list[Any] = []
+    inputs = [x if isinstance(x, jax.ShapeDtypeStruct) else None for x in forms]
+    program = (jax.jit if optimised else jit_unoptimised)(call).lower(inputs).compile()
+    entry.save_program(program, results[0])
+    return program, results[0]
 
 
-def compiled(name: Any, device: Any, lower: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
-    """A compiled program and some plain data that go with it, from an earlier process if possible.
+class Entry:
+    """One file of the cache. Any thread may use it, with the settings of the one that made it.
 
     Args:
-        name: Its `repr` must settle the program, given the software and JAX's settings.
-        device: Where the program runs.
-        lower: Gives the lowered program and those data.
+        name: Its `repr` must settle the content, given the software and JAX's settings.
+        device: Where the program runs, if the file holds one.
     """
-    from jax.experimental import serialize_executable
 
-    def anew() -> tuple[Any, Any]:
-        lowered, data = lower()
-        return lowered.compile(), data
+    def __init__(self, name: Any, device: Any = None) -> None:
+        self.device, self.file = device, None
+        # A program that came from JAX's own cache is saved without its machine code.
+        if not jax.config.jax_compilation_cache_dir and (folder := _folder()):  # type: ignore[attr-defined]
+            where = device and (_processor(), device.client.platform_version, device.device_kind)
+            context = software(), where, device and device.id, _settings(), name
+            self.file = folder / (hashlib.sha256(repr(context).encode()).hexdigest()[:40] + SUFFIX)
 
-    # A program that came from JAX's own cache is saved without its machine code.
-    if jax.config.jax_compilation_cache_dir or (folder := _folder()) is None:  # type: ignore[attr-defined]
-        return anew()
-    context = software(), _processor(), device.device_kind, device.id, _settings(), name
-    file = folder / (hashlib.sha256(repr(context).encode()).hexdigest()[:40] + SUFFIX)
-    with contextlib.suppress(Exception):
-        saved = file.read_bytes()
-        if saved[:CHECKSUM_BYTES] == _checksum(file, content := saved[CHECKSUM_BYTES:]):
+    def load(self) -> Any:
+        """What was saved, or None."""
+        with contextlib.suppress(Exception):
+            saved = self.file.read_bytes() if self.file else b""
+            if self.file and saved[:CHECKSUM_BYTES] == _checksum(self.file, saved[CHECKSUM_BYTES:]):
+                with contextlib.suppress(OSError):
+                    self.file.touch()
+                return pickle.loads(saved[CHECKSUM_BYTES:])
+        return None
+
+    def save(self, value: Any) -> None:
+        if self.file:
+            with contextlib.suppress(Exception):
+                _save(self.file, pickle.dumps(value))
+
+    def load_program(self) -> tuple[jax.stages.Compiled, Any] | None:
+        """The compiled program, and the plain data that were saved with it."""
+        from jax.experimental import serialize_executable
+
+        with contextlib.suppress(Exception):
             load: Any = serialize_executable.deserialize_and_load
-            parts, data = pickle.loads(content)
-            program = load(*parts, device.client, execution_devices=[device])
-            with contextlib.suppress(OSError):
-                file.touch()
-            return program, data
-    program, data = anew()
-    with contextlib.suppress(Exception):
-        _save(file, pickle.dumps((serialize_executable.serialize(program), data)))
-    return program, data
+            parts, data = self.load()
+            return load(*parts, self.device.client, execution_devices=[self.device]), data
+        return None
+
+    def save_program(self, program: jax.stages.Compiled, data: Any = None) -> None:
+        from jax.experimental import serialize_executable
+
+        if self.file:
+            with contextlib.suppress(Exception):
+                self.save((serialize_executable.serialize(program), data))
 
 
 def _folder() -> Path | None:

@@ -12,6 +12,7 @@ from ._bayes.sigmoids import DoseResponse as DoseResponse
 from ._belief import Belief as Belief
 from ._decisions.objectives import (
     Among as Among,
+    Best as Best,
     Decision as Decision,
     Entropy as Entropy,
     FleetCost as FleetCost,
@@ -40,6 +41,7 @@ from ._methods import (
 )
 from ._noise.model import Noise as Noise
 from ._noise.outcomes import Binomial as Binomial, Poisson as Poisson
+from ._normal import Normal as Normal
 from ._policies.heuristics import (
     ConfidenceBound as ConfidenceBound,
     EpsilonGreedy as EpsilonGreedy,
@@ -47,6 +49,7 @@ from ._policies.heuristics import (
     ThompsonSampling as ThompsonSampling,
 )
 from ._policies.knowledge_gradient import KnowledgeGradient as KnowledgeGradient
+from ._policies.ocba import OCBA as OCBA
 from ._policies.policy import (
     Knowledge as Knowledge,
     Policy as Policy,

@@ -86,6 +86,11 @@ class InBatches(Method):
     def check(self, known: Known) -> None:
         self.method.check(known)
 
+    def _for_sharing(self, known: Known, is_watched: bool) -> Method:
+        if type(self) is not InBatches:
+            return self
+        return dataclasses.replace(self, method=self.method._for_sharing(known, is_watched=True))
+
     def init(self, key: PRNGKeyArray, known: Known) -> Planned:
         own = self.method.init(key, known)
         return Planned(own, self._plan(key, own, jnp.int32(0)))

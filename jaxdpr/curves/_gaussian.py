@@ -16,7 +16,7 @@ from jaxdpr._xla.fusion import computed_once
 from jaxdpr._xla.random_bits import standard_normal
 from jaxdpr._xla.reductions import accumulate, greater, least, smaller, total
 from jaxdpr._xla.selection import slots
-from jaxdpr.curves._decisions.objectives import Curves, Decision
+from jaxdpr.curves._decisions.objectives import Best, Curves, Decision
 from jaxdpr.curves._posterior import Posterior
 
 JITTER = 1e-4  # added to correlations, so that rounding leaves them positive definite
@@ -77,6 +77,28 @@ class Gaussian(Posterior):
 
     def _information(self, sigma: ArrayLike) -> Curves:
         return 0.5 * jnp.log1p(self.variance / sigma**2)
+
+
+class Uncorrelated(Gaussian):
+    """A `Gaussian` with a diagonal covariance, for which choosing the `Best` needs no envelope."""
+
+    @classmethod
+    def of(cls, mean: Float[Array, " level"], variance: Float[Array, " level"]) -> Self:
+        return cls(mean, jnp.diag(variance))
+
+    def _log_decision_values(
+        self, decision: Decision, sigma: ArrayLike, increasing: bool, *_: Any
+    ) -> Curves:
+        """ν = s · E(Z − |Δ|/s)⁺, for the gap Δ to the best other level (Frazier et al. 2008)."""
+        if type(decision) is not Best or self.mean.ndim > 1:
+            return super()._log_decision_values(decision, sigma, increasing)
+        costs = decision.costs(self.mean, increasing)
+        is_best = slots(costs) == costs.argmin().astype(jnp.int32)
+        gap = jnp.where(is_best, least(costs, ~is_best), costs) - least(costs)
+        move = self.variance / jnp.sqrt(self.variance + sigma**2)
+        z = jnp.where(move > 0, gap / move, FAR)
+        excess = mean_excess(z)
+        return jnp.log(move * excess / (z + excess) / math.sqrt(2 * math.pi)) - z**2 / 2
 
 
 @paths_last

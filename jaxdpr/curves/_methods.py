@@ -13,7 +13,7 @@ from jaxdpr._protocol import Method
 from jaxdpr._xla.reductions import sum_all, sum_of_squares
 from jaxdpr.curves._belief import Belief
 from jaxdpr.curves._decisions.objectives import Curves, at_levels
-from jaxdpr.curves._gaussian import Gaussian
+from jaxdpr.curves._gaussian import Uncorrelated
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._noise.current import current_noise
 from jaxdpr.curves._noise.model import Noise
@@ -144,7 +144,7 @@ class CurveMethod(Method):
     def posterior(self, state: CurveState) -> Posterior:
         """The uncertainty that policies see: by default, each level's own standard error."""
         variance = state.known.sigma**2 / jnp.maximum(state.belief.weight, UNMEASURED_WEIGHT)
-        return Gaussian(jnp.nan_to_num(self.estimate(state)), jnp.diag(variance))
+        return Uncorrelated.of(jnp.nan_to_num(self.estimate(state)), variance)
 
     def noise(self, state: CurveState) -> Noise:
         """The noise that the method assumes, or has estimated, at each place."""

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxdpr._numbers import checks
+from jaxdpr._numbers.described import Described
 from jaxdpr._xla.reductions import running_totals
 from jaxdpr.curves._known import Known
 
 
-class SortedUniform(eqx.Module):
+class SortedUniform(Described):
     """A prior of random monotone curves, drawn afresh for each path.
 
     Each curve is one uniform draw for each level, sorted in the direction of the problem.

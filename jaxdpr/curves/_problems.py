@@ -14,7 +14,7 @@ from jaxdpr._protocol import Method, Problem
 from jaxdpr._xla.random_bits import ordinary_key
 from jaxdpr._xla.reductions import sum_of_squares
 from jaxdpr._xla.tracing.fresh import fresh_jit
-from jaxdpr.curves._decisions.objectives import Decision, FleetCost, Objective, as_tuples
+from jaxdpr.curves._decisions.objectives import Best, Decision, FleetCost, Objective, as_tuples
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._noise.outcomes import Outcome, Recorded, measure, step_keys
 
@@ -149,6 +149,8 @@ class _Curves(Problem):
         scores = {"mse": sum_of_squares(estimate - world) / world.size}
         if isinstance(decision := self.objective, Decision):
             scores["opportunity_cost"] = decision.opportunity_cost(world, estimate, self.direction)
+        if isinstance(decision, Best):
+            scores["correct"] = scores["opportunity_cost"] == 0
         return scores
 
 
@@ -161,8 +163,10 @@ class NoisyCurve(_Curves):
         truth: The curve μ, or a function from a key to one, which is drawn per path.
         sigma: The scale σ of the noise. If it has an entry for each level, methods are not told.
         increasing: The direction that methods are told. By default, that of a monotone truth.
+            With `Best` it is True by default, and False makes the lowest level the best.
         noise_sampler: A function `(key, shape)` that draws ε; standard normal by default.
-        objective: What policies measure for. A `Price` or `Target` adds "opportunity_cost".
+        objective: What policies measure for. A `Decision` adds "opportunity_cost", and `Best`
+            also "correct", which says whether the level that looks best is so.
         outcome: `Binomial(trials)` or `Poisson()`, in place of `sigma`.
         positions: Where the levels lie, such as the doses; evenly spaced by default.
         measurable: Whether each level may be measured; all may by default.
@@ -177,7 +181,11 @@ class NoisyCurve(_Curves):
         self._check(1, "one curve")
         if self.increasing is not None:
             checks.boolean("increasing", self.increasing)
-        given = self.increasing
+        given = (
+            True
+            if self.increasing is None and isinstance(self.objective, Best)
+            else self.increasing
+        )
         self.direction = _direction_of(self.truth) if given is None else bool(given)
 
     @classmethod
@@ -188,7 +196,8 @@ class NoisyCurve(_Curves):
         direction is that from the first level to the last.
         """
         truth, recorded = _replaying(runs, 2, "levels × runs")
-        options.setdefault("increasing", bool(truth[-1] >= truth[0]))
+        if not isinstance(options.get("objective"), Best):
+            options.setdefault("increasing", bool(truth[-1] >= truth[0]))
         return cls(truth, recorded=recorded, **options)
 
 

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdpr._numbers import checks
+from jaxdpr._numbers.described import Described
 from jaxdpr._protocol import Problem
 from jaxdpr._xla.random_bits import standard_normal
 
 
-class Errors(eqx.Module):
+class Errors(Described):
     """The base class of error processes, which turn independent standard normals z into errors ε.
 
     Subclass it and write `step`. The process may keep a memory of its past, which `init` starts as

@@ -1,13 +1,20 @@
-"""Helpers that all plots share: making axes, adding legends, and escaping users' names."""
+"""Helpers that all plots share: making axes, and writing labels and legends."""
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
+from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
 
 from jaxdpr._numbers import checks
 
-MOST_ENTRIES_INSIDE = 8
+MOST_COLUMNS, MANY_ENTRIES = 6, 8  # of a legend
+LEGEND_GAP = 4  # points
+WORDS = {"mse": "mean squared error", "sigma": "σ"}
 WIDEST_LINEAR_RANGE = 30  # values that span a larger factor get a logarithmic scale
 ZERO_WIDTH_SPACE = "\u200b"
 
@@ -30,6 +37,24 @@ def plain(name: Any) -> str:
     return ZERO_WIDTH_SPACE * text.startswith("_") + text.replace("$", r"\$")
 
 
+def readable(name: Any, others: Iterable[Any] = ()) -> str:
+    """A variable or a key of the grid, in words: "squared error", or "σ" for "problem.sigma".
+
+    A key keeps "problem" or "method" if that tells it from one of the `others`.
+    """
+    if not re.fullmatch(r"[a-z]+([._][a-z]+)*", name := str(name)):
+        return name
+    owner, _, rest = name.partition(".")
+    rival = f"{'method' if owner == 'problem' else 'problem'}.{rest}"
+    name = rest if rest and rival not in others else name
+    return " ".join(WORDS.get(word, word) for word in re.split(r"[._]", name))
+
+
+def line_style(style: dict[str, Any]) -> dict[str, Any]:
+    """A user's options under their full names, so that `lw` overrides our `linewidth`."""
+    return normalize_kwargs(style, Line2D)
+
+
 def evenly_chosen(count: int, most: int) -> list[int]:
     """The positions to label, when there is room for only `most`."""
     return list(range(0, count, -(-count // most)))
@@ -37,8 +62,31 @@ def evenly_chosen(count: int, most: int) -> list[int]:
 
 def finish(ax: Axes, xlabel: str, ylabel: str) -> Axes:
     ax.set(xlabel=plain(xlabel), ylabel=plain(ylabel))
-    if (entries := len(ax.get_legend_handles_labels()[0])) > MOST_ENTRIES_INSIDE:
-        ax.legend(fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1))
-    elif entries:
-        ax.legend(fontsize="small")
+    if entries := len(ax.get_legend_handles_labels()[0]):
+        _legend_below(ax, entries)
     return ax
+
+
+def _legend_below(ax: Axes, entries: int) -> None:
+    """Put the legend under the axis's label, in as many columns as fit. It never hides data."""
+    figure: Any = ax.figure
+    place, is_managed = ax.get_subplotspec(), figure.get_layout_engine() is not None
+    if place and not is_managed:
+        home, now = place.get_position(figure), ax.get_position()
+        ax.set_position((now.x0, home.y0, now.width, home.height))
+    labels = ax.xaxis.get_tightbbox() or ax.bbox
+    drop = max(ax.bbox.y0 - labels.y0, 0) / figure.dpi + LEGEND_GAP / 72
+    below = ax.transAxes + ScaledTranslation(0, -drop, figure.dpi_scale_trans)
+    look = {"frameon": False, "borderaxespad": 0, "borderpad": 0, "columnspacing": 1.2}
+    look["fontsize"] = "x-small" if entries > MANY_ENTRIES else "small"
+    for columns in range(min(entries, MOST_COLUMNS), 0, -1):
+        anchor = {"bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+        box = ax.legend(loc="upper center", ncols=columns, **anchor, **look).get_window_extent()
+        if box.width <= ax.bbox.width:
+            break
+    if place and not is_managed:  # nothing else will make room for it
+        lift = min(
+            (box.height / figure.dpi + drop / 2) * figure.dpi / figure.bbox.height, home.height / 2
+        )
+        ax.set_position((now.x0, home.y0 + lift, now.width, home.height - lift))
+        ax.set_in_layout(True)  # `set_position` opts out of a later `tight_layout`

@@ -11,10 +11,18 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from jaxdpr._numbers import checks
-from jaxdpr.plot._canvas import evenly_chosen, plain
+from jaxdpr.plot._canvas import evenly_chosen, line_style, plain, readable
+from jaxdpr.plot._colors import Colors, colors_of, shade
 from jaxdpr.study._analysis.statistics import Z95
-from jaxdpr.study._analysis.status import count_nonfinite
-from jaxdpr.study._analysis.summaries import ALGORITHM, absent_methods, summarize
+from jaxdpr.study._analysis.summaries import (
+    ALGORITHM,
+    at_steps,
+    keys_along,
+    label_text,
+    recorded_only,
+    summarize,
+    variable_of,
+)
 
 Band = Literal["mean", "paths"]
 
@@ -27,15 +35,7 @@ MOST_MARKERS = 40
 
 def summary_of(result: xr.Dataset, variable: str, step: int | None = None) -> xr.DataArray:
     """A variable's statistics, from a study or its summary. With a step, at that step alone."""
-    checks.instance("result", result, xr.Dataset)
-    if variable not in result.data_vars:
-        raise ValueError(f"variable {variable!r} is not one of {list(result.data_vars)}")
-    count_nonfinite(result)  # refuses an unfinished store
-    values = result[variable]
-    if step is not None:
-        if step not in (recorded := np.atleast_1d(values["step"]).tolist()):
-            raise ValueError(f"step {step!r} was not recorded; the steps are {recorded}")
-        values = values.sel(step=step) if "step" in values.dims else values
+    values = variable_of(result, variable) if step is None else at_steps(result, variable, step)
     if "path" in values.coords and "path" not in values.dims:
         values = values.expand_dims("path")
     return recorded_only(summarize(values))
@@ -46,18 +46,13 @@ def last_step(result: xr.Dataset) -> int:
     return int(result["step"].max())
 
 
-def recorded_only(summary: xr.DataArray) -> xr.DataArray:
-    """The summary without the methods that do not record its variable."""
-    if ALGORITHM not in summary.coords:
-        return summary
-    absent = summary[ALGORITHM].isin(absent_methods(summary))
-    if absent.all():
-        raise ValueError(f"{summary.name!r} is not recorded by {absent[ALGORITHM].values.tolist()}")
-    return summary.isel({ALGORITHM: ~absent.values}) if absent.ndim else summary
-
-
 def draw_lines(
-    ax: Axes, summary: xr.DataArray, along: Hashable = "step", band: Band = "mean"
+    ax: Axes,
+    summary: xr.DataArray,
+    colors: Colors,
+    style: dict[str, Any],
+    along: Hashable = "step",
+    band: Band = "mean",
 ) -> np.ndarray:
     """Draw a line and a band for each method and cell, with gaps at non-finite values.
 
@@ -73,28 +68,29 @@ def draw_lines(
             f"{summary.name!r} has {count:,} lines across {others}; the limit is {MOST_LINES}. "
             "Select some with .sel({...}), or use heatmap()."
         )
-    x, drawn, colors = summary[along].values, [], {}  # type: ignore[var-annotated]
-    lines = list(_lines(summary, others))
+    summary = summary.transpose(*sorted(others, key=lambda dim: dim != ALGORITHM), ...)
+    x, drawn, cycled = summary[along].values, [], {}  # type: ignore[var-annotated]
+    lines = list(_lines(summary, list(summary.dims[: len(others)])))
     labelled = evenly_chosen(len(lines), MOST_LEGEND_ENTRIES)
-    styles = _styles([index[:1] for index, _, _ in lines])
-    for number, ((index, one, name), style) in enumerate(zip(lines, styles, strict=True)):
+    is_named = ALGORITHM in summary.coords
+    groups = [one[ALGORITHM].item() if is_named else index[:1] for index, one, _ in lines]
+    own = colors_of(list(dict.fromkeys(groups)) if is_named else [], colors)
+    for number, ((_, one, name), look) in enumerate(zip(lines, _styles(groups, own), strict=True)):
         low, centre, high = limits = _limits(one, band)
-        if ALGORITHM in one.coords:
-            name = [plain(one[ALGORITHM].item()), *name]
+        name = [plain(groups[number]), *name] if is_named else name
         if np.isnan(centre[-1]):
             name = [*name, f"non-finite paths: {one.sel(statistic='nonfinite').values[-1]:,.0f}"]
-        look: dict[str, Any] = {"color": colors.get(index[:1])} | style
-        (line,) = ax.plot(
-            x,
-            centre,
-            label=", ".join(name) if name and number in labelled else None,
-            marker="." if len(x) <= MOST_MARKERS else None,
-            **look,
-        )
-        colors[index[:1]] = line.get_color()
+        usual = {
+            "color": cycled.get(groups[number]),
+            "label": ", ".join(name) if name and number in labelled else None,
+            "marker": "." if len(x) <= MOST_MARKERS else None,
+        }
+        (line,) = ax.plot(x, centre, **usual | look | line_style(style))
+        cycled[groups[number]] = line.get_color()
         width = 6 if len(x) == 1 else 0  # the band of a single point has no area
         ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=width)
         drawn.append(limits)
+    ax.update_datalim(np.c_[x, x], updatey=False)  # even if every value is missing
     return np.array(drawn)
 
 
@@ -108,22 +104,34 @@ def _lines(
     dim, *rest = dims
     parts = [summary.isel({dim: index}) for index in range(summary.sizes[dim])]
     alike = (np.array_equal(part, parts[0], equal_nan=True) for part in parts)
-    if len(parts) > 1 and str(dim).startswith("method.") and all(alike):
+    keys = keys_along(summary, dim)
+    if len(parts) > 1 and all(str(key).startswith("method.") for key in keys) and all(alike):
         yield from _lines(parts[0], rest)  # this method lacks the field
         return
     for index, part in enumerate(parts):
-        own = [] if dim == ALGORITHM else [f"{plain(dim)} = {plain(summary[dim].values[index])}"]
+        own = [] if dim == ALGORITHM else [_setting(summary, key, index) for key in keys]
         for position, line, name in _lines(part, rest):
             yield (index, *position), line, own + name
 
 
-def _styles(groups: list[Any]) -> Iterator[dict[str, Any]]:
-    """Each line's style: dashes within a group of one colour, or a colour map if there are many."""
-    sizes = Counter(groups)
-    few = len(sizes) <= MOST_COLORS and max(sizes.values()) <= len(DASHES)
+def _setting(summary: xr.DataArray, key: Hashable, index: int) -> str:
+    label = label_text(summary[key].values[index])
+    return plain(label if key == "problem" else f"{readable(key, summary.coords)} = {label}")
+
+
+def _styles(groups: list[Any], colors: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each line's style. A group has one colour, in dashes if it is small, and else in shades."""
+    sizes, seen = Counter(groups), Counter[Any]()
+    are_few = max(sizes.values()) <= len(DASHES)
     for number, group in enumerate(groups):
-        if few:
-            yield {"linestyle": DASHES[number - groups.index(group)]}
+        position, seen[group] = seen[group], seen[group] + 1
+        if group in colors and are_few:
+            repeat = list(sizes).index(group) // MOST_COLORS * (max(sizes.values()) == 1)
+            yield {"color": colors[group], "linestyle": DASHES[(position + repeat) % len(DASHES)]}
+        elif group in colors:
+            yield {"color": shade(colors[group], (position + 0.5) / sizes[group])}
+        elif are_few and len(sizes) <= MOST_COLORS:
+            yield {"linestyle": DASHES[position]}
         else:
             yield {"color": mpl.colormaps["viridis"](0.9 * number / (len(groups) - 1))}
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Hashable
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -10,10 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
-from jaxdpr.plot._canvas import WIDEST_LINEAR_RANGE, axes, evenly_chosen, finish, plain
+from jaxdpr.plot._canvas import WIDEST_LINEAR_RANGE, axes, evenly_chosen, finish, plain, readable
+from jaxdpr.plot._colors import Colors
 from jaxdpr.plot._lines import draw_lines, last_step, summary_of
+from jaxdpr.study._analysis.summaries import keys_along, label_text
 
 MOST_TICKS = 12
+LETTER_POINTS, NUMBER_POINTS = 6, 22  # the width of a letter of a label, and of a cell's number
 
 
 def heatmap(
@@ -25,22 +29,29 @@ def heatmap(
     y: str | None = None,
     step: int | None = None,
     statistic: str = "mean",
+    **style: Any,
 ) -> Axes:
     """Plot a statistic of `variable` over two dimensions, such as two grid keys or "algorithm".
 
     `x` and `y` name the dimensions, and `step` is the last by default. `statistic` is one of those
-    of `summarize`. Non-finite values are grey.
+    of `summarize`. Non-finite values are grey. `style` holds options for `imshow`, such as `cmap`.
     """
     step = last_step(result) if step is None else step
     summary = summary_of(result, variable, step)
     if statistic not in (statistics := summary["statistic"].values.tolist()):
         raise ValueError(f"statistic {statistic!r} is not one of {statistics}")
-    label = f"{statistic} of {variable} at step {step:,}"
-    return _draw_map(ax, summary.sel(statistic=statistic), x, y, label)
+    label = f"{readable(variable)}\n({statistic} at step {step:,})"
+    return _draw_map(ax, summary.sel(statistic=statistic), x, y, label, style)
 
 
 def measurements(
-    result: xr.Dataset, variable: str = "count", ax: Axes | None = None, *, step: int | None = None
+    result: xr.Dataset,
+    variable: str = "count",
+    ax: Axes | None = None,
+    *,
+    step: int | None = None,
+    colors: Colors = None,
+    **style: Any,
 ) -> Axes:
     """Plot the mean count at each level: a line for each method, or a map for a fleet.
 
@@ -57,11 +68,11 @@ def measurements(
     places = [dim for dim in summary.dims if dim not in summary.coords]
     label = f"measurements by step {step:,}"
     if len(places) == 2:
-        return _draw_map(ax, summary.sel(statistic="mean"), places[1], places[0], label)
+        return _draw_map(ax, summary.sel(statistic="mean"), places[1], places[0], label, style)
     if len(places) != 1:
         raise ValueError(f"{variable!r} must hold a count for each level, and has axes {places}")
     ax = axes(ax)
-    draw_lines(ax, summary, along=places[0])
+    draw_lines(ax, summary, colors, style, along=places[0])
     ax.update_datalim([(0, 0)], updatex=False)  # fixing a limit would hide what is drawn later
     ax.autoscale_view()
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -69,7 +80,12 @@ def measurements(
 
 
 def _draw_map(
-    ax: Axes | None, values: xr.DataArray, x: Hashable | None, y: Hashable | None, label: str
+    ax: Axes | None,
+    values: xr.DataArray,
+    x: Hashable | None,
+    y: Hashable | None,
+    label: str,
+    style: dict[str, Any],
 ) -> Axes:
     y, x = _choose_dimensions(values, x, y)
     table = values.transpose(..., *filter(None, (y, x))).values
@@ -77,19 +93,19 @@ def _draw_map(
     finite = table[np.isfinite(table)]
     wide = finite.size and 0 < WIDEST_LINEAR_RANGE * finite.min() < finite.max()
     ax = axes(ax)
-    image = ax.imshow(
-        table,
-        cmap=mpl.colormaps["viridis"].with_extremes(bad="0.85"),
-        norm="log" if wide else "linear",
-        origin="lower",
-        aspect="auto",
-        interpolation="nearest",
-    )
+    usual = {
+        "cmap": mpl.colormaps["viridis"].with_extremes(bad="0.85"),
+        "norm": "log" if wide and style.get("vmin", 1) > 0 else "linear",
+        "origin": "lower",
+        "aspect": "auto",
+        "interpolation": "nearest",
+    }
+    image = ax.imshow(table, **usual | style)
     ax.figure.colorbar(image, ax=ax).set_label(plain(label))
     ax.grid(False)
     _name_ticks(ax.xaxis, values, x)
     _name_ticks(ax.yaxis, values, y)
-    if max(table.shape) <= MOST_TICKS:
+    if max(table.shape) <= MOST_TICKS and _points_across(ax) >= NUMBER_POINTS * table.shape[1]:
         brightness = image.to_rgba(np.ma.masked_invalid(table))[..., :3] @ [0.3, 0.6, 0.1]
         for row, column in itertools.product(*map(range, table.shape)):
             color = "black" if brightness[row, column] > 0.5 else "white"
@@ -119,13 +135,20 @@ def _choose_dimensions(
     return y, x
 
 
+def _points_across(ax: Axes) -> float:
+    return 72 * ax.bbox.width / ax.figure.dpi
+
+
 def _name_ticks(axis: Axis, values: xr.DataArray, dim: Hashable | None) -> None:
-    labels = [] if dim is None else [plain(label) for label in values[dim].values]
+    keys = [] if dim is None else keys_along(values, dim)
+    points = zip(*(values[key].values for key in keys), strict=True)
+    labels = [plain(", ".join(map(label_text, point))) for point in points]
     chosen = evenly_chosen(len(labels), MOST_TICKS) if labels else []
-    crowded = axis.axis_name == "x" and sum(len(labels[i]) for i in chosen) > 50  # type: ignore[attr-defined]
-    slant = {"rotation": 30, "ha": "right"} if crowded else {}
+    needed = LETTER_POINTS * len(chosen) * max((len(labels[i]) + 1 for i in chosen), default=0)
+    crowded = axis.axis_name == "x" and needed > _points_across(axis.axes)  # type: ignore[attr-defined]
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axis.set_ticks(chosen, [labels[i] for i in chosen], **slant)  # type: ignore[arg-type]
-    axis.set_label_text("" if dim is None else plain(dim))
+    axis.set_label_text(plain(", ".join(readable(key, values.coords) for key in keys)))
 
 
 def _three_digits(value: float) -> str:

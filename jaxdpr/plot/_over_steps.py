@@ -1,15 +1,18 @@
 """Plots of a study's variables against the step."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
 from jaxdpr._numbers import checks
-from jaxdpr.plot._canvas import WIDEST_LINEAR_RANGE, axes, finish
-from jaxdpr.plot._lines import Band, draw_lines, recorded_only, summary_of
+from jaxdpr.plot._canvas import WIDEST_LINEAR_RANGE, axes, finish, readable
+from jaxdpr.plot._colors import Colors
+from jaxdpr.plot._lines import Band, draw_lines, summary_of
 from jaxdpr.stepsizes import OracleBounds
 from jaxdpr.study import compare
-from jaxdpr.study._analysis.summaries import ALGORITHM
+from jaxdpr.study._analysis.summaries import ALGORITHM, recorded_only
 
 
 def convergence(
@@ -19,6 +22,8 @@ def convergence(
     *,
     band: Band = "mean",
     rate: float | None = None,
+    colors: Colors = None,
+    **style: Any,
 ) -> Axes:
     """Plot a variable against the step on log axes, with a band for each method and cell.
 
@@ -29,19 +34,29 @@ def convergence(
         band: "mean" for the mean with its 95% confidence interval, or "paths" for the median with
             the middle 90% of the paths.
         rate: Adds a guide line proportional to step^rate, through the lowest final point.
+        colors: A colour for some of the methods, by name.
+        style: Matplotlib's options for the lines, such as `linewidth`.
     """
     if rate is not None:
         checks.finite("rate", rate)
     summary, ax = summary_of(result, variable), axes(ax)
-    drawn = draw_lines(ax, summary, band=band)
+    drawn = draw_lines(ax, summary, colors, style, band=band)
     _scale(ax, drawn)
     if rate is not None and (ends := drawn[:, 1, -1][drawn[:, 1, -1] > 0]).size:
         steps = summary["step"].values
         _guide(ax, steps, ends.min() * (steps / steps[-1]) ** rate, f"$n^{{{rate:g}}}$")
-    return finish(ax, "step", variable)
+    return finish(ax, "step", readable(variable))
 
 
-def differences(result: xr.Dataset, variable: str, baseline: str, ax: Axes | None = None) -> Axes:
+def differences(
+    result: xr.Dataset,
+    variable: str,
+    baseline: str,
+    ax: Axes | None = None,
+    *,
+    colors: Colors = None,
+    **style: Any,
+) -> Axes:
     """Plot each method's `variable` minus that of the method `baseline`, against the step.
 
     Differences are taken path by path, as in `compare`. Their mean is drawn with a 95% band.
@@ -51,15 +66,20 @@ def differences(result: xr.Dataset, variable: str, baseline: str, ax: Axes | Non
     if not summary.sizes[ALGORITHM]:
         raise ValueError(f"no method but the baseline {baseline!r} records {variable!r}")
     ax = axes(ax)
-    drawn = draw_lines(ax, summary)
+    drawn = draw_lines(ax, summary, colors, style)
     _scale_about_zero(ax, drawn)
     ax.axhline(0, color="0.3", linewidth=1)
     ax.set_xscale("log")
-    return finish(ax, "step", f"{variable}, minus that of {baseline}")
+    return finish(ax, "step", f"{readable(variable)},\nminus that of {baseline}")
 
 
 def stepsizes(
-    result: xr.Dataset, bounds: OracleBounds | None = None, ax: Axes | None = None
+    result: xr.Dataset,
+    bounds: OracleBounds | None = None,
+    ax: Axes | None = None,
+    *,
+    colors: Colors = None,
+    **style: Any,
 ) -> Axes:
     """Plot the median stepsize against the step k, with a band for the middle 90% of paths.
 
@@ -68,7 +88,7 @@ def stepsizes(
     if bounds is not None:
         checks.instance("bounds", bounds, OracleBounds)
     summary, ax = summary_of(result, "stepsize"), axes(ax)
-    _scale(ax, draw_lines(ax, summary, band="paths"))
+    _scale(ax, draw_lines(ax, summary, colors, style, band="paths"))
     steps = np.geomspace(summary["step"].values[0], summary["step"].values[-1], 400)
     _guide(ax, steps, 1 / steps, "$1/k$")
     if bounds is not None:
@@ -78,7 +98,13 @@ def stepsizes(
 
 
 def coverage(
-    result: xr.Dataset, variable: str = "covered", ax: Axes | None = None, *, level: float = 0.95
+    result: xr.Dataset,
+    variable: str = "covered",
+    ax: Axes | None = None,
+    *,
+    level: float = 0.95,
+    colors: Colors = None,
+    **style: Any,
 ) -> Axes:
     """Plot the share of paths whose interval holds the truth, with a 95% band.
 
@@ -89,10 +115,10 @@ def coverage(
     if ((share := summary.sel(statistic="mean")) < 0).any() or (share > 1).any():
         raise ValueError(f"{variable!r} is not a share: its mean leaves [0, 1]")
     ax = axes(ax)
-    draw_lines(ax, summary)
+    draw_lines(ax, summary, colors, style)
     ax.axhline(level, color="0.3", linestyle="--", linewidth=1, label=f"nominal {100 * level:g}%")
     ax.set_xscale("log")
-    return finish(ax, "step", f"share {variable}")
+    return finish(ax, "step", f"share {readable(variable)}")
 
 
 def _guide(ax: Axes, x: np.ndarray, y: np.ndarray, label: str, linestyle: str = "--") -> None:

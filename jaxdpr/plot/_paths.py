@@ -12,7 +12,7 @@ from jaxdpr._numbers import Compensated, checks
 from jaxdpr._protocol import Snapshot
 from jaxdpr._xla.tracing.fresh import fresh_jit
 from jaxdpr.curves import Candidates, CurveState, InBatches, Pool
-from jaxdpr.plot._canvas import axes, finish, plain
+from jaxdpr.plot._canvas import axes, finish, line_style, plain
 from jaxdpr.study._replay import Replay
 
 MOST_VECTOR_POINTS = 10_000  # beyond this, a PDF or an SVG is slow to open
@@ -29,6 +29,7 @@ def curve(
     truth: ArrayLike | None = None,
     label: str = "estimate",
     band: str | None = None,
+    **style: Any,
 ) -> Axes:
     """Plot an estimated curve from plain arrays, in one colour so that curves can share axes.
 
@@ -42,6 +43,7 @@ def curve(
         truth: The curve that is being estimated.
         label: The name of the estimate in the legend.
         band: The name of the interval in the legend, if it is to have one.
+        style: Matplotlib's options for the estimate's line, such as `color`.
     """
     checks.finite("levels", levels, ndim=1)
     order = np.argsort(levels)
@@ -54,7 +56,8 @@ def curve(
         return np.where(np.isfinite(values), values, np.nan)[order]
 
     estimate, ax = by_level("estimate", estimate), axes(ax)
-    color = ax.plot(x, estimate, linewidth=2, label=plain(label), zorder=3)[0].get_color()
+    look = {"linewidth": 2, "label": plain(label), "zorder": 3} | line_style(style)
+    color = ax.plot(x, estimate, **look)[0].get_color()
     if interval is not None:
         low, high = (by_level("interval", end) for end in interval)
         ax.fill_between(
@@ -62,9 +65,9 @@ def curve(
         )
     if means is not None:
         bars = None if errors is None else by_level("errors", errors)
-        style = {"markerfacecolor": "white", "markersize": 5, "elinewidth": 1, "zorder": 2.5}
+        look = {"markerfacecolor": "white", "markersize": 5, "elinewidth": 1, "zorder": 2.5}
         name = "mean of the data" if label == "estimate" else None
-        ax.errorbar(x, by_level("means", means), bars, fmt="o", color=color, label=name, **style)  # type: ignore[arg-type]
+        ax.errorbar(x, by_level("means", means), bars, fmt="o", color=color, label=name, **look)  # type: ignore[arg-type]
     if truth is not None:
         ax.plot(x, by_level("truth", truth), color="black", linestyle="--", label="truth", zorder=4)
     ax.xaxis.set_major_locator(MaxNLocator(integer=bool((x % 1 == 0).all())))
@@ -77,6 +80,7 @@ def belief(
     *,
     region: int | None = None,
     levels: ArrayLike | None = None,
+    **style: Any,
 ) -> Axes:
     """Plot a curve method's data, estimate, and candidates or interval, beside the truth.
 
@@ -87,6 +91,7 @@ def belief(
         ax: Where to draw.
         region: Which curve of a fleet, from zero.
         levels: The positions of the levels; by default the problem's, or else 0, 1, …
+        style: As for `curve`.
     """
     if isinstance(snapshot, Snapshot) and isinstance(snapshot.method, InBatches):
         snapshot = snapshot._replace(method=snapshot.method.method, state=snapshot.state.own)
@@ -118,6 +123,7 @@ def belief(
         errors=own(sigma) / np.sqrt(count),
         interval=interval and (own(interval[0]), own(interval[1])),
         truth=own(snapshot.world) if isinstance(snapshot.world, jax.Array) else None,
+        **style,
     )
     if isinstance(pool := getattr(state.pool, "front", None), Pool):
         candidates = jax.jit(Candidates.of)(
@@ -134,7 +140,7 @@ def _draw_candidates(ax: Axes, levels: np.ndarray, curves: np.ndarray, p: np.nda
         ax.plot(levels[order], values[order], color="0.45", alpha=alpha, linewidth=1, label=label)
 
 
-def actions(replay: Replay, ax: Axes | None = None) -> Axes:
+def actions(replay: Replay, ax: Axes | None = None, **style: Any) -> Axes:
     """Plot the action of each step of a replay: a level, a place, or a vector's coordinates."""
     checks.instance("replay", replay, Replay)
     asked = replay.action.value if isinstance(replay.action, Compensated) else replay.action
@@ -144,6 +150,13 @@ def actions(replay: Replay, ax: Axes | None = None) -> Axes:
     for index, column in enumerate(columns):
         label = f"coordinate {index}" if len(columns) > 1 else None
         dense = asked.size > MOST_VECTOR_POINTS
-        ax.plot(replay.step, column, ".", markersize=3, label=label, rasterized=dense)
+        look = {
+            "linestyle": "",
+            "marker": ".",
+            "markersize": 3,
+            "label": label,
+            "rasterized": dense,
+        }
+        ax.plot(replay.step, column, **look | line_style(style))
     ax.yaxis.set_major_locator(MaxNLocator(integer=asked.dtype.kind in "iu"))
     return finish(ax, "step", "measured at")

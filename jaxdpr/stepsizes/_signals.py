@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxdpr._numbers import checks
+from jaxdpr._numbers.described import Described
 from jaxdpr.stepsizes._arithmetic import Values
 
 Signal = ArrayLike | Callable[[Values], ArrayLike]
 
 
-class ConstantSignal(eqx.Module):
+class ConstantSignal(Described):
     """The signal θₖ = level, which is the same at every step k."""
 
     level: float = checks.field(checks.finite, default=10.0)
@@ -24,7 +24,7 @@ class ConstantSignal(eqx.Module):
         return self.level + jnp.zeros_like(k)
 
 
-class Decaying(eqx.Module):
+class Decaying(Described):
     """The signal θₖ = limit + height/(k + 1)^power, which decays towards `limit`.
 
     At power 1.5 it meets the condition of `OracleBounds`, with h = 2·height.
@@ -38,7 +38,7 @@ class Decaying(eqx.Module):
         return self.limit + self.height * jnp.power(k + 1, -self.power)
 
 
-class Concave(eqx.Module):
+class Concave(Described):
     """The signal θₖ = height·(1 − exp(−k/duration)), which rises fast and then levels off."""
 
     height: float = checks.field(checks.finite, default=10.0)
@@ -48,7 +48,7 @@ class Concave(eqx.Module):
         return -self.height * jnp.expm1(-k / self.duration)
 
 
-class DelayedRise(eqx.Module):
+class DelayedRise(Described):
     """The signal θₖ = height/(1 + exp(−(k − delay)/duration)), which rises around step `delay`."""
 
     height: float = checks.field(checks.finite, default=10.0)
@@ -59,7 +59,7 @@ class DelayedRise(eqx.Module):
         return self.height * jax.nn.sigmoid((k - self.delay) / self.duration)
 
 
-class Jump(eqx.Module):
+class Jump(Described):
     """The signal that is 0 before step `at`, and `height` from then on."""
 
     height: float = checks.field(checks.finite, default=10.0)
@@ -69,7 +69,7 @@ class Jump(eqx.Module):
         return jnp.where(k >= self.at, self.height, 0)
 
 
-class RandomWalk(eqx.Module):
+class RandomWalk(Described):
     """The signal θₖ = θₖ₋₁ + N(0, sigma²) from θ₀ = start, drawn afresh for each path."""
 
     sigma: float = checks.field(checks.non_negative, default=0.1)

@@ -5,7 +5,10 @@ from ._analysis.estimates import (
     quantile as quantile,
     rmse as rmse,
 )
+from ._analysis.ranking import rank as rank
+from ._analysis.scoreboard import Scoreboard as Scoreboard, table as table
 from ._analysis.summaries import compare as compare, summarize as summarize, tidy as tidy
+from ._branches import CostlyBranchWarning as CostlyBranchWarning
 from ._dry_run import dry_run as dry_run
 from ._execute.stopping import TargetWarning as TargetWarning
 from ._run import NonFiniteWarning as NonFiniteWarning, run as run

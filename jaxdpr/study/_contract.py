@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,14 +14,16 @@ from jax.tree_util import keystr
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method, Problem
 from jaxdpr._xla.compiler import jit_for_one_core
+from jaxdpr.study._branches import CostlyBranchWarning, costly_branches
 from jaxdpr.study._plan.computation import Computation, in_its_context
 from jaxdpr.study._plan.grid import field_keys
 from jaxdpr.study._plan.layout import RESERVED
 from jaxdpr.study._plan.precision import programs_in_enough_precision
+from jaxdpr.study._plan.program import Program
 from jaxdpr.study._plan.structure import split
 from jaxdpr.study._replay import Replay, replay
 from jaxdpr.study._simulate import NOISE_BLOCK, Cell, N, path_keys, seed_words
-from jaxdpr.study._tracing import ContractError, trace
+from jaxdpr.study._tracing import ContractError, check_no_drift, trace
 
 COMPANY = 8  # the size of the batch in which path 0 must give the same results as alone
 ROUNDING = 1e-3  # the tolerance of that comparison, relative to the variable's largest value
@@ -32,6 +35,7 @@ def check_contract(problem: Problem, method: Method, *, steps: int = 20) -> None
     It checks that hyperparameters can be swept, that transitions are pure and traceable, that the
     state keeps its shapes and dtypes, that results are not NaN, and that a path gives the same
     results alone as in a batch. To check a policy, or any other part, pass a method that uses it.
+    It warns of a costly branch that every path pays for.
 
     Args:
         problem: Yours, or a built-in one that suits your method.
@@ -48,7 +52,10 @@ def check_contract(problem: Problem, method: Method, *, steps: int = 20) -> None
     _check_transitions(cell, int(steps))
     alone = replay(problem, method, steps=steps)
     _check_finite(alone)
-    _check_batching(cell, alone)
+    (program,) = programs_in_enough_precision([[(cell, [0])]], int(steps), ())
+    _check_batching(program, alone)
+    for advice in costly_branches(program.computation):
+        warnings.warn(advice, CostlyBranchWarning, stacklevel=2)
 
 
 def _check_hyperparameters(prefix: str, root: Any) -> None:
@@ -134,9 +141,9 @@ def _check_transitions(cell: Cell, steps: int) -> None:
     observed = trace(problem, "observe", world, action, noise, N)
     if type(observed) is not tuple or len(observed) != 2:
         raise ContractError(f"{type(problem).__name__}.observe must return a pair (world, y)")
-    _check_no_drift(f"{type(problem).__name__}.observe", "world", world, observed[0])
+    check_no_drift(f"{type(problem).__name__}.observe", "world", world, observed[0])
     told = trace(method, "tell", key, state, action, observed[1], N)
-    _check_no_drift(f"{type(method).__name__}.tell", "state", state, told)
+    check_no_drift(f"{type(method).__name__}.tell", "state", state, told)
 
     metrics = trace(problem, "metrics", world, trace(method, "estimate", state))
     diagnostics = trace(method, "diagnostics", state)
@@ -152,24 +159,6 @@ def _one_step(problem: Problem, noise: Any) -> Any:
                 f"axis, and returns shape {leaf.shape}"
             )
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), noise)
-
-
-def _check_no_drift(place: str, name: str, before: Any, after: Any) -> None:
-    rule = f"It must return what init does, since the {name} is carried through a compiled loop"
-    old: Any = jax.tree.structure(before)
-    if old != (new := jax.tree.structure(after)):
-        raise ContractError(
-            f"{place} changes the structure of the {name} from {old} to {new}. {rule}"
-        )
-    for (path, old), new in zip(
-        jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True
-    ):
-        for trait in ("shape", "dtype"):
-            if getattr(old, trait) != getattr(new, trait):
-                raise ContractError(
-                    f"{place} changes the {trait} of {name}{keystr(path)} from "
-                    f"{getattr(old, trait)} to {getattr(new, trait)}. {rule}"
-                )
 
 
 def _check_variables(place: str, variables: Any, dims: Mapping[str, Any], taken: Any) -> None:
@@ -212,12 +201,11 @@ def _first_failures(history: Any, holds: Any) -> Iterator[tuple[str, int]]:
             yield keystr(path), int(held.reshape(len(held), -1).all(axis=1).argmin())
 
 
-def _check_batching(cell: Cell, alone: Replay) -> None:
+def _check_batching(program: Program, alone: Replay) -> None:
     """Raise unless path 0 gives the same results as the last row of a batch as it did alone.
 
     Each row has its own copy of the hyperparameters, as it does when a grid is swept.
     """
-    (program,) = programs_in_enough_precision([[(cell, [0])]], len(alone.step), ())
     rows = jax.tree.map(lambda x: np.broadcast_to(x, (COMPANY, *x.shape)), program.numbers[0])
     paths = np.arange(COMPANY, dtype=np.uint32)[::-1]
     with jax.enable_x64(program.computation.x64):

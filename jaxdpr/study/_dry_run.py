@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxdpr._protocol import Method, Problem
 from jaxdpr._xla.machine.devices import format_bytes
+from jaxdpr.study._branches import costly_branches
 from jaxdpr.study._execute.cluster import find_workers
 from jaxdpr.study._execute.dispatch import choose_chunkings, tasks_ahead
 from jaxdpr.study._plan.arguments import plan
@@ -14,7 +15,7 @@ from jaxdpr.study._storage.results import result_bytes
 from jaxdpr.study._storage.store import stored_bytes
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Costs:
     """What a study would need, as reported by `dry_run`. Sizes are in bytes.
 
@@ -28,6 +29,7 @@ class Costs:
         buffer_bytes: Memory for results on their way to a store or a summary.
         result_bytes: Memory for the results, if there is no store.
         store_bytes: Size of a store before compression.
+        advice: A sentence for each costly branch in your code.
     """
 
     platform: str
@@ -39,8 +41,9 @@ class Costs:
     buffer_bytes: int
     result_bytes: int
     store_bytes: int
+    advice: tuple[str, ...] = ()
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return (
             f"compilations    {self.compilations:,}\n"
             f"chunks          {self.chunks:,} of up to {self.chunk_size:,} paths\n"
@@ -49,11 +52,11 @@ class Costs:
             f"and {format_bytes(self.buffer_bytes)} of buffers\n"
             f"results         {format_bytes(self.result_bytes)} in memory, "
             f"or at most {format_bytes(self.store_bytes)} in a store"
-        )
+        ) + "".join(f"\n{sentence}" for sentence in self.advice)
 
 
 def dry_run(
-    problem: Problem,
+    problem: Problem | Mapping[str, Problem],
     method: Method | Mapping[str, Method],
     *,
     chunk_size: int | None = None,
@@ -76,7 +79,9 @@ def dry_run(
     return Costs(
         platform=hardware.platform,
         workers=hardware.workers,
-        compilations=len({(p.computation, c.padded_rows, c.cells > 1) for p, c in pairs}),
+        compilations=len(
+            {(p.computation.key_for_any_steps, c.padded_rows, c.cells > 1) for p, c in pairs}
+        ),
         chunks=sum(
             math.ceil(len(p.numbers) / c.cells) * math.ceil(study.paths / c.paths) for p, c in pairs
         ),
@@ -85,4 +90,7 @@ def dry_run(
         buffer_bytes=min(buffered, layout.runs * study.paths) * layout.row_bytes(layout.variables),
         result_bytes=result_bytes(layout, study.paths),
         store_bytes=stored_bytes(layout, study.paths),
+        advice=tuple(
+            dict.fromkeys(x for p in study.programs for x in costly_branches(p.computation))
+        ),
     )

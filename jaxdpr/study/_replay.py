@@ -16,9 +16,8 @@ from jaxdpr._protocol import Method, Problem, Snapshot
 from jaxdpr._xla.compiler import jit_for_one_core
 from jaxdpr._xla.machine.devices import LEAST_LIGHT_ROWS, LEAST_ROWS, require_memory
 from jaxdpr.study._analysis.summaries import ALGORITHM
-from jaxdpr.study._plan.arguments import parse_methods
 from jaxdpr.study._plan.computation import Computation, in_its_context
-from jaxdpr.study._plan.grid import Axis, cells, parse_grid
+from jaxdpr.study._plan.grid import Axis, cells, parse_axes, parse_named, seeds_by_position
 from jaxdpr.study._plan.precision import programs_in_enough_precision
 from jaxdpr.study._plan.recording import MetricSpecs, parse_metrics, parse_record
 from jaxdpr.study._plan.structure import count_bytes
@@ -28,7 +27,6 @@ from jaxdpr.study._simulate import (
     PathKeys,
     draw_noise,
     observe,
-    seed_words,
     start,
     widened,
 )
@@ -84,13 +82,13 @@ class Replay:
 
 
 def replay(
-    problem: Problem,
+    problem: Problem | Mapping[str, Problem],
     method: Method | Mapping[str, Method],
     *,
     steps: int,
     path: int = 0,
     seed: int = 0,
-    grid: Mapping[str, Any] | None = None,
+    grid: Any = None,
     cell: Mapping[str, Any] | None = None,
     record: Any = None,
     metrics: MetricSpecs | None = None,
@@ -104,24 +102,21 @@ def replay(
         path: The path's number in the study.
         seed: As given to `run`.
         grid: As given to `run`.
-        cell: Which method and which point of the grid, as for `result.sel`:
+        cell: Which method, problem and point of the grid, as for `result.sel`:
             `{"algorithm": "DP", "problem.sigma": 40}`.
         record: The steps to keep; all by default. The last is always kept.
         metrics: As given to `run`.
     """
-    checks.instance("problem", problem, Problem)
     checks.integer("steps", steps)
     checks.integer("path", path, least=0)
     checks.seed(seed)
     steps = int(steps)
-    names, methods = parse_methods(method)
-    axes, kept = (
-        parse_grid(grid, problem, methods),
-        None if record is None else parse_record(record, steps),
-    )
+    names, methods = parse_named("method", method, Method)
+    first, axes = parse_axes(problem, grid, methods)
+    kept = None if record is None else parse_record(record, steps)
     index, position = _locate(cell, names, axes)
     # The whole study decides the precision.
-    by_method = [cells(problem, each, axes, steps) for each in methods]
+    by_method = [cells(first, each, axes, steps) for each in methods]
     work, chosen, numbers = next(
         (program.computation, own, numbers)
         for program in programs_in_enough_precision(by_method, steps, parse_metrics(metrics)[0])
@@ -130,7 +125,7 @@ def replay(
         )
         if program.method == index and position in positions
     )
-    arguments = work, numbers, seed_words(seed)
+    arguments = work, numbers, seeds_by_position(seed, axes)[position]
 
     with jax.enable_x64(work.x64):
         count, one = steps if kept is None else len(kept), np.ones(1, np.int32)
@@ -150,7 +145,7 @@ def _locate(cell: Any, names: list[str] | None, axes: list[Axis]) -> tuple[int, 
         checks.instance("cell", cell, Mapping)
     labels = dict(cell or {})
     method = 0 if names is None else _pick(labels, ALGORITHM, names)
-    point = [_pick(labels, axis.key, axis.labels) for axis in axes]
+    point = [_pick(labels, axis.dim, axis.labels) for axis in axes]
     if labels:
         raise ValueError(
             f"cell has {list(labels)}, which the study lacks: give the grid= and the methods "

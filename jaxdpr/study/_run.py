@@ -34,6 +34,7 @@ from jaxdpr.study._storage.sections import by_path
 from jaxdpr.study._storage.store import Store, writing
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
 
@@ -42,13 +43,13 @@ class NonFiniteWarning(UserWarning):
 
 
 def run(
-    problem: Problem,
+    problem: Problem | Mapping[str, Problem],
     method: Method | Mapping[str, Method],
     *,
     steps: int,
     paths: int,
     seed: int = 0,
-    grid: Mapping[str, Any] | None = None,
+    grid: Mapping[Any, Any] | pd.DataFrame | None = None,
     record: Any = None,
     metrics: MetricSpecs | None = None,
     keep: Literal["paths", "summaries"] = "paths",
@@ -66,12 +67,14 @@ def run(
 
     Args:
         problem: The `Problem`, which holds the truth, makes observations and scores estimates.
+            A dict of named ones adds the dimension "problem", and each gets its own noise.
         method: One method, or a dict of named ones, which adds the dimension "algorithm".
         steps: The number of measurements in each path.
         paths: The number of independent sample paths; with `target_se`, the most to run.
         seed: Any non-negative integer.
         grid: Values to sweep, such as `{"problem.sigma": [10, 40]}`; each key adds a dimension.
-            Give a dict in place of a list to label the values by its keys.
+            Give a dict in place of a list to label the values by its keys. Keys in a tuple move
+            together along the dimension "point", as do the columns of a DataFrame.
         record: The steps to keep, log-spaced by default. The last is always kept.
         metrics: More variables to record, by name. Each is a function of a `Snapshot`, or the
             dotted name of one of its attributes ("state.belief.count"). To name its axes, give a
@@ -86,8 +89,8 @@ def run(
         progress: Whether to show a progress bar.
 
     Returns:
-        A dataset with the dimensions [algorithm], the grid's keys, path and step. Pick a method
-        with `.sel(algorithm=name)`.
+        A dataset with the dimensions [algorithm], [problem], the grid's keys, path and step. Pick a
+        method with `.sel(algorithm=name)`.
     """
     refuse_after_fork()
     folder = None if store is None else locate(store)

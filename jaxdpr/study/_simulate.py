@@ -36,9 +36,12 @@ class PathKeys(NamedTuple):
     tell: PRNGKeyArray
 
 
-def seed_words(seed: int) -> UInt32[np.ndarray, "2"]:
-    """Two 32-bit words of key data from a seed of any size, the same with or without x64."""
-    return np.random.SeedSequence(seed).generate_state(2)
+def seed_words(seed: int, problem: str = "") -> UInt32[np.ndarray, "2"]:
+    """Two 32-bit words of key data from a seed of any size, the same with or without x64.
+
+    Each problem of a suite gets its own, from its name, so that adding one changes no other.
+    """
+    return np.random.SeedSequence(seed, spawn_key=tuple(problem.encode())).generate_state(2)
 
 
 def path_keys(seed: UInt32[Array, "2"], path: UInt32[Array, ""]) -> PathKeys:
@@ -131,7 +134,9 @@ class Batch(NamedTuple):
 
     @classmethod
     def of(cls, build: Any, swept: PyTree, seed: Array, paths: Array, long_clock: bool) -> Self:
-        return cls(build, swept, jax.vmap(path_keys, (None, 0))(seed, paths), long_clock)
+        """`seed` is one pair of words, or a pair for each path."""
+        seeds = jnp.broadcast_to(seed, (len(paths), 2))
+        return cls(build, swept, jax.vmap(path_keys)(seeds, paths), long_clock)
 
     def _each_row(self, function: Callable[..., Any], *rows: Any) -> Any:
         def one_row(own: PyTree[Array], *row: Any) -> Any:
@@ -183,25 +188,27 @@ def simulate(
     last: Array,
     record: Int[Array, " step"],
     metrics: Metrics,
+    recorded: dict[str, Array] | None = None,
 ) -> tuple[Path, dict[str, Array]]:
     """Take rows that have made `first` steps on to step `last`, which may not be past `record`.
 
-    Returns the rows, and each variable with shape (row, step, ...). Only its values at the steps
-    of `record` after `first` and up to `last` mean anything.
+    Returns the rows, and each variable with shape (step, row, ...). Its values up to step `first`
+    are those of `recorded`, and those after step `last` mean nothing.
     """
 
     def advance(carry: tuple[Array, Path, Any], stop: Array) -> tuple[Array, Path, Any]:
         """Run to `stop` or to the end of the block of noise, whichever comes first."""
         done, rows, noise = carry
         block, used = jnp.divmod(done, NOISE_BLOCK)
-        noise = lax.cond((used == 0) | (done == first), batch.draw_noise, lambda _: noise, block)
+        noise = lax.cond((used == 0) | (done == first), draw_noise, lambda _: noise, block)
         count = jnp.minimum(stop - done, NOISE_BLOCK - used)
         only_scalars = all(leaf.ndim == 1 for leaf in jax.tree.leaves(rows))
         loop = light_loop if only_scalars else plain_loop
         rows = take_steps(batch.step, rows, noise, block, used, used + count, loop)
         return done + count, rows, noise
 
-    measure = jax.jit(functools.partial(batch.measure, metrics=metrics), inline=True)  # traced once
+    measure = jax.jit(functools.partial(batch.measure, metrics=metrics), inline=True)
+    draw_noise = jax.jit(batch.draw_noise, inline=True)  # so that each is traced once
 
     def to_next_record(carry: tuple[Any, Array, Any]) -> tuple[Any, Array, Any]:
         now, index, recorded = carry
@@ -210,10 +217,11 @@ def simulate(
         values = measure(now[1], stop)
         return now, index + 1, {k: write(x, index, values[k]) for k, x in recorded.items()}
 
-    no_noise = jax.tree.map(jnp.zeros_like, jax.eval_shape(batch.draw_noise, first))
-    shapes = jax.eval_shape(measure, rows, first)
-    blank = {name: jnp.zeros((len(record), *x.shape), x.dtype) for name, x in shapes.items()}
+    no_noise = jax.tree.map(jnp.zeros_like, draw_noise.eval_shape(first))
+    if recorded is None:
+        shapes = jax.eval_shape(measure, rows, first)
+        recorded = {name: jnp.zeros((len(record), *x.shape), x.dtype) for name, x in shapes.items()}
     passed = jnp.sum((record <= first) & (first > 0), dtype=jnp.int32)  # a replay records step 0
-    carry = (first, rows, no_noise), passed, blank
+    carry = (first, rows, no_noise), passed, recorded
     (_, rows, _), _, recorded = lax.while_loop(lambda c: c[0][0] < last, to_next_record, carry)
-    return rows, {name: jnp.swapaxes(values, 0, 1) for name, values in recorded.items()}
+    return rows, recorded

@@ -98,6 +98,27 @@ def refuse_impure(place: str, stage: str, traced: Traced, by_path: list[bool]) -
         )
 
 
+def check_no_drift(place: str, name: str, before: Any, after: Any, rule: str = "") -> None:
+    rule = (
+        rule
+        or f"It must return what init does, since the {name} is carried through a compiled loop"
+    )
+    old: Any = jax.tree.structure(before)
+    if old != (new := jax.tree.structure(after)):
+        raise ContractError(
+            f"{place} changes the structure of the {name} from {old} to {new}. {rule}"
+        )
+    for (path, old), new in zip(
+        jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True
+    ):
+        for trait in ("shape", "dtype"):
+            if getattr(old, trait) != getattr(new, trait):
+                raise ContractError(
+                    f"{place} changes the {trait} of {name}{jax.tree_util.keystr(path)} from "
+                    f"{getattr(old, trait)} to {getattr(new, trait)}. {rule}"
+                )
+
+
 def _is_traced_in_a_study(leaf: Any) -> bool:
     return eqx.is_array(leaf) or isinstance(leaf, float | jax.ShapeDtypeStruct)
 

@@ -1,5 +1,6 @@
 """What every curve method and every policy must do."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +19,7 @@ METHODS = {
     "DP": curves.DP(PRIOR, policy=KG),
     "DPR": curves.DPR(PRIOR, sigma=[1.0, 2, 3, 4]),
     "DPRR": curves.DPRR(PRIOR, policy=curves.ThompsonSampling()),
+    "Normal": curves.Normal(0.5, np.eye(4) + 1, policy=KG),
     "InBatches": curves.InBatches(curves.DP(PRIOR, policy=KG), 3),
 }
 PROBLEMS = {
@@ -109,3 +111,13 @@ def test_a_batch_is_chosen_before_its_results():
     assert first[:10].tolist() == second[:10].tolist()
     assert first[10:20].tolist() != second[10:20].tolist()
     assert len(set(first[10:20])) > 1
+
+
+def test_a_repr_is_the_call_that_makes_it_with_every_setting():
+    method = curves.DPRR(curves.SortedUniform(0, 60), policy=curves.Schedule([0, 2]))
+    problem = NoisyCurve([3, 2.5, 1], 2.0, objective=curves.Price(0.1))
+    assert "regenerate_every=10" in repr(method)
+    for each in (method, problem):
+        assert eqx.tree_equal(
+            eval(repr(each), {x: getattr(curves, x) for x in curves.__all__}), each
+        )

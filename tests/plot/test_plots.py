@@ -72,10 +72,54 @@ def test_without_axes_a_figure_is_made_and_never_shown(monkeypatch):
 
 def test_a_grid_keeps_a_colour_for_each_method(ax):
     plot.convergence(study({"algorithm": ["a", "b"], "problem.sigma": [0.5, 2.0]}), "loss", ax)
-    assert legend(ax)[1:3] == ["a, problem.sigma = 2", "b, problem.sigma = 0.5"]
+    assert legend(ax)[1:3] == ["a, σ = 2", "b, σ = 0.5"]
     colors, dashes = zip(*((x.get_color(), x.get_linestyle()) for x in ax.lines), strict=True)
     assert colors[0] == colors[1] != colors[2] == colors[3]
     assert dashes[0] == dashes[2] != dashes[1] == dashes[3]
+
+
+def test_a_method_keeps_its_colour_in_every_plot_and_study(ax):
+    def colours(draw, result, *arguments, **options):
+        ax.clear()
+        return {
+            x.get_label(): x.get_color()
+            for x in draw(result, "loss", *arguments, ax=ax, **options).lines
+        }
+
+    result = study({"algorithm": ["x", "y", "z"]})
+    usual = colours(plot.convergence, result)
+    assert len(set(usual.values())) == 3
+    assert colours(plot.differences, result, "x")["z"] == usual["z"]
+    assert colours(plot.convergence, result.sel(algorithm="y")) == {"y": usual["y"]}
+    assert colours(plot.convergence, study({"algorithm": ["z", "new", "x"]}))["x"] == usual["x"]
+    assert colours(plot.convergence, result, colors={"y": "red"}) == usual | {"y": "red"}
+
+
+@pytest.mark.parametrize("layout", [None, "constrained"])
+def test_at_column_width_the_legend_is_in_the_figure_and_off_the_data(layout):
+    ax = Figure(figsize=(3.4, 2.8), layout=layout).subplots()
+    result = study({"algorithm": ["recommended", "round robin"], "problem.sigma": [1, 2, 3]})
+    plot.convergence(result, "loss", ax, rate=-1).figure.draw_without_rendering()
+    box = ax.get_legend().get_window_extent()
+    assert not any(box.overlaps(x) for x in (ax.bbox, ax.xaxis.label.get_window_extent()))
+    assert all(ax.figure.bbox.padded(1).contains(*corner) for corner in box.get_points())
+
+
+def test_matplotlibs_options_pass_through(ax):
+    lines = plot.convergence(study(), "loss", ax, lw=3, ls=":", marker="s").lines
+    assert {(x.get_linewidth(), x.get_linestyle(), x.get_marker()) for x in lines} == {
+        (3, ":", "s")
+    }
+    (image,) = plot.heatmap(study(), "loss", ax, cmap="magma", vmin=0).images
+    assert (image.get_cmap().name, image.get_clim()[0]) == ("magma", 0)
+
+
+def test_points_are_labelled_by_their_values(ax):
+    keys = {"problem.sigma": ("point", [1, 2]), "method.sigma": ("point", [3, 4])}
+    plot.convergence(
+        study({"point": [0, 1]}, "squared_error").assign_coords(keys), "squared_error", ax
+    )
+    assert (legend(ax)[1], ax.get_ylabel()) == ("problem σ = 2, method σ = 4", "squared error")
 
 
 def test_a_large_grid_has_every_line_and_a_short_legend(ax):
@@ -86,7 +130,7 @@ def test_a_large_grid_has_every_line_and_a_short_legend(ax):
 
 def test_a_method_that_lacks_the_swept_field_is_drawn_once_and_signs_are_kept(ax):
     plot.convergence(toy_study(), "error", ax)
-    assert legend(ax) == ["mean", *(f"shrunken, method.strength = {x}" for x in (1, 5))]
+    assert legend(ax) == ["mean", *(f"shrunken, strength = {x}" for x in (1, 5))]
     assert ax.get_ylim()[0] < ax.lines[2].get_ydata().min() < 0
 
 
@@ -131,7 +175,7 @@ def test_a_heatmap_puts_each_cell_in_its_place(ax):
     plot.heatmap(result, "loss", ax, x="problem.sigma", step=10, statistic="median")
     expected = np.median(result["loss"].values[0, ..., 1], axis=-1).T
     np.testing.assert_allclose(ax.images[0].get_array().filled(np.nan), expected)
-    assert (ax.get_xlabel(), ax.get_ylabel()) == ("problem.sigma", "method.scale")
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("σ", "scale")
     assert [label.get_text() for label in ax.get_yticklabels()] == ["0.1", "0.2"]
 
 

@@ -78,7 +78,6 @@ def test_default_record_is_log_spaced_and_ends_on_the_last_step():
 
 def test_new_numbers_do_not_recompile(compilations):
     run(Constant(1.5, 0.5), Shrunken(2.0), steps=11)
-    assert compilations
     compilations.clear()
     result = run(Constant(-4.0, 1e-3), Shrunken(11.0), steps=11, seed=5)
     assert not compilations

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxdpr._xla.batching import batch_max, paths_first, paths_last, rarely, when
+from jaxdpr import rarely
+from jaxdpr._xla.batching import batch_max, paths_first, paths_last, when
 
 
 @pytest.mark.parametrize(("layout", "shape"), [(paths_last, (5, 3, 2)), (paths_first, (2, 3, 5))])
@@ -62,6 +63,6 @@ def test_with_rarely_the_other_paths_pay_nothing():
         return -path
 
     paths = jnp.arange(200)
-    jax.jit(jax.vmap(lambda path: rarely(path % 90 == 7, update, path)))(paths).block_until_ready()
+    jax.jit(jax.vmap(lambda path: rarely(path % 90 == 7, update, path, share=1e-3)))(paths).block_until_ready()
     jax.effects_barrier()
     assert sorted(updated) == [7, 97, 187]

@@ -3,9 +3,14 @@ import os
 import jax
 import numpy as np
 import pytest
+import xarray as xr
 from jax.experimental.compilation_cache import compilation_cache
 
+from jaxdpr import stepsizes
 from jaxdpr._xla import cache
+from jaxdpr.study._execute import workers
+from jaxdpr.study._plan import computation
+from tests.study.toy import run
 
 TRACED = []
 
@@ -15,10 +20,20 @@ def doubled(x, times):
     return {"value": x * times}
 
 
-@pytest.fixture
-def call(tmp_path, monkeypatch):
-    """Calls `doubled` as a new process would, and says whether that had to trace it."""
+@pytest.fixture(autouse=True)
+def our_cache_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXDPR_CACHE", str(tmp_path))
+    own = jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", None)
+    compilation_cache.reset_cache()
+    yield
+    jax.config.update("jax_compilation_cache_dir", own)
+    compilation_cache.reset_cache()
+
+
+@pytest.fixture
+def call():
+    """Calls `doubled` as a new process would, and says whether that had to trace it."""
 
     def call(times=2, size=3):
         cache._kept.cache_clear()
@@ -27,12 +42,7 @@ def call(tmp_path, monkeypatch):
         assert found["value"].tolist() == [times] * size
         return bool(TRACED)
 
-    own = jax.config.jax_compilation_cache_dir
-    jax.config.update("jax_compilation_cache_dir", None)
-    compilation_cache.reset_cache()
-    yield call
-    jax.config.update("jax_compilation_cache_dir", own)
-    compilation_cache.reset_cache()
+    return call
 
 
 def test_a_program_is_traced_once_for_all_processes(call, monkeypatch):
@@ -75,3 +85,25 @@ def test_it_can_be_off_or_out_of_reach(call, tmp_path, monkeypatch, setting):
     monkeypatch.setenv("JAXDPR_CACHE", str(tmp_path) if setting == "shared" else setting)
     assert [call(), call()] == [True, True]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_a_study_is_compiled_once_for_all_processes_and_an_edit_anew(
+    is_own, tmp_path, compilations
+):
+    def study(scale=1.0):
+        """As a new process would run it."""
+        for remembered in (workers._compiled_for, computation._footprints):
+            remembered.cache_clear()
+        compilations.clear()
+        problem = stepsizes.NoisySignal((lambda k: scale / k) if is_own else 1.0)
+        return run(problem, stepsizes.Harmonic(), record=range(1, 70)), len(compilations)
+
+    settings, (first, compiled) = dict(jax.config.values), study()
+    assert compiled
+    xr.testing.assert_identical((again := study())[0], first)
+    assert (again[1], jax.config.values) == (0, settings)
+    assert study(2.0)[0].equals(first) != is_own
+    for file in tmp_path.iterdir():
+        file.write_bytes(file.read_bytes()[:-9])
+    xr.testing.assert_identical(study()[0], first)

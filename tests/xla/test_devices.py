@@ -58,5 +58,7 @@ def test_a_users_matrix_product_is_in_full_precision_unless_they_say(asked, used
     with jax.default_matmul_precision(asked):
         study = plan(Constant(), Multiplying(), steps=2, paths=2)
         (program,), rows = study.programs, np.arange(2)
-        code = program.lower(program.inputs(0 * rows, rows, 0, study.record, False), "gpu")
+        code = program.lower(
+            program.inputs(0 * rows, rows, study.seeds, study.record, False).windows[0], "gpu"
+        )
     assert f"precision = [{used}, {used}]" in code.as_text()

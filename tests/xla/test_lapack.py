@@ -84,7 +84,9 @@ def test_only_lapack_on_a_cpu_goes_row_by_row(function, oracle, platform, loops)
 def test_each_family_lowers_for_a_gpu_with_nothing_of_the_cpus(problem, method):
     study = plan(problem, method, steps=1_000, paths=8)
     (program,) = study.programs
-    arguments = program.inputs(np.zeros(8, int), np.arange(8), 0, study.record, False)
+    arguments = program.inputs(
+        np.zeros(8, int), np.arange(8), study.seeds, study.record, False
+    ).windows[0]
     code = jax.export.deserialize(bytearray(program.serialize(arguments, "cuda"))).mlir_module()
     assert "stablehlo.while" in code
     assert not any(word in code for word in ("xla_cpu", "@lapack", "callback"))

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxdpr._xla.batching import rarely, when
+from jaxdpr import rarely
+from jaxdpr._xla.batching import when
 from jaxdpr._xla.loops import light_loop
 from jaxdpr._xla.machine.target import is_for_cpu, tracing_for
 from jaxdpr._xla.tracing.jaxprs import equations

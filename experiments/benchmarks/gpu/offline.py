@@ -100,9 +100,10 @@ def study_events(
     (program,) = study.programs
 
     def chunk(size: int | None) -> Any:
-        chunking = choose_chunking(program, PATHS, len(study.record), size, HARDWARE)
+        chunking = choose_chunking(study, program, size, HARDWARE)
         rows = chunking.padded(Chunk(range(1), range(chunking.paths)))
-        return program.inputs(*rows, study.seed, study.record, sweep=False)
+        (inputs,) = program.inputs(*rows, study.seeds, study.record, sweep=False).windows
+        return inputs
 
     small, full = chunk(sample), chunk(None)
     traced = program.trace(small, "gpu")

@@ -21,6 +21,7 @@ VECTOR = 16  # floats in a SIMD register
 CPU_SCRATCH_BYTES = 2**28  # a batch that needs more than this is no faster for it
 GPU_ROWS = (2**18, 2**20)  # light rows need more, or launching a kernel outlasts it
 GPU_STATE_BYTES = 2**32
+CPU_RATE, GPU_RATE = 2e10, 2e12  # of `jaxprs.operations` a second, on one core and on one GPU
 UNKNOWN_GPU_BYTES = 2**32  # what any GPU of today can spare
 # XLA rounds a batch of one differently, and for light rows some of its versions do so up to about
 # twenty. So a smaller batch is filled up with copies.
@@ -44,6 +45,10 @@ class Hardware(NamedTuple):
         most = SHORT_CPU_ROWS if steps <= SHORT_STEPS else CPU_ROWS[1]
         return int(np.clip(CPU_CACHE_BYTES // row_bytes, CPU_ROWS[0], most))
 
+    def seconds(self, operations: float) -> float:
+        """How long a worker takes over this many, to within a factor of a few."""
+        return operations / (CPU_RATE if self.platform == "cpu" else GPU_RATE)
+
     @property
     def ample_bytes(self) -> int:
         """The most scratch memory that is worth giving to one batch."""
@@ -51,13 +56,10 @@ class Hardware(NamedTuple):
         return min(half, CPU_SCRATCH_BYTES) if self.platform == "cpu" else half
 
 
-def whole_vectors(rows: int) -> int:
-    return rows if rows < VECTOR else VECTOR * math.ceil(rows / VECTOR)
-
-
 def padded_rows(rows: int, row_bytes: int) -> int:
     """The size to fill a batch up to, so that it is rounded as a large one is."""
-    return max(LEAST_LIGHT_ROWS if row_bytes <= LIGHT_BYTES else LEAST_ROWS, whole_vectors(rows))
+    whole_vectors = rows if rows < VECTOR else VECTOR * math.ceil(rows / VECTOR)
+    return max(LEAST_LIGHT_ROWS if row_bytes <= LIGHT_BYTES else LEAST_ROWS, whole_vectors)
 
 
 def local_devices() -> list[Any]:
@@ -103,6 +105,11 @@ def blank_arrays(shapes: Any) -> Any:
 def _zeros(shapes: tuple[jax.ShapeDtypeStruct, ...]) -> Callable[[], list[jax.Array]]:
     places = [x.sharding for x in shapes]
     return jax.jit(lambda: [jnp.zeros(x.shape, x.dtype) for x in shapes], out_shardings=places)
+
+
+def first_on_host(array: jax.Array, count: int) -> np.ndarray:
+    """The first entries of an array. A GPU sends only those, and a CPU copies nothing."""
+    return np.asarray(array if array.device.platform == "cpu" else array[:count])[:count]
 
 
 def find_hardware() -> Hardware:

@@ -15,6 +15,8 @@ Traced = ClosedJaxpr
 
 CALLBACKS = frozenset({"pure_callback", "io_callback", "buffer_callback"})
 PRINTING = frozenset({"debug_callback", "debug_print"})
+_READING_ALL = "reduce_", "arg", "dot_general"
+_FREE = frozenset({"broadcast_in_dim", "reshape", "slice", "squeeze", "iota", "scatter"})
 _LABELS = frozenset({"name", "debug_info", "out_tree", "in_tree"})  # which change no number
 
 
@@ -61,6 +63,33 @@ def largest_value(jaxpr: Jaxpr) -> int:
     """The size in bytes of the largest array that a program computes."""
     values = (var.aval for equation in equations(jaxpr) for var in equation.outvars)
     return max((x.size * x.dtype.itemsize for x in values if hasattr(x, "dtype")), default=0)  # type: ignore[attr-defined]
+
+
+def operations(jaxpr: Jaxpr) -> int:
+    """Roughly how many numbers a program computes. A loop of unknown length counts once."""
+
+    def of(equation: JaxprEqn) -> int:
+        if inner := list(map(operations, jaxprs_in_params(equation.params))):
+            return max(inner) * equation.params.get("length", 1)
+        name = equation.primitive.name
+        arrays = equation.invars if name.startswith(_READING_ALL) else equation.outvars
+        return 0 if name in _FREE else sum(getattr(x.aval, "size", 0) for x in arrays)
+
+    return sum(map(of, jaxpr.eqns))
+
+
+def without_closure(function: Callable[..., Any], *example: Any) -> tuple[Any, list[Any], Any]:
+    """Trace a function into one that takes, as a last argument, the arrays that it closed over.
+
+    Returns that function, those arrays, and the shapes of its result.
+    """
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+
+    def call(*arguments: Any) -> Any:
+        outputs = jax.core.eval_jaxpr(traced.jaxpr, arguments[-1], *jax.tree.leaves(arguments[:-1]))
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+    return call, list(traced.consts), shapes
 
 
 def digest(value: Any) -> str:

@@ -11,13 +11,14 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxdpr._numbers import checks
+from jaxdpr._numbers.described import Described
 from jaxdpr._xla.reductions import sum_all
 from jaxdpr.curves._decisions.allocation import Menu, cheapest_levels, least_totals, make_menu
 
 Curves = Float[Array, "*region level"]
 
 
-class Objective(eqx.Module):
+class Objective(Described):
     """What a policy measures for: either a `Decision`, or `Entropy`."""
 
     def check(self, shape: tuple[int, ...]) -> None:
@@ -80,6 +81,16 @@ def at_levels(values: Float[Array, "*region level"], levels: Int[Array, "*region
 def as_cost(curves: Curves, increasing: bool) -> Curves:
     curves = jnp.asarray(curves, float)
     return -curves if increasing else curves
+
+
+class Best(Decision):
+    """The decision to choose the best of some alternatives, which need be in no order.
+
+    The best has the highest mean, or the lowest if the problem has `increasing=False`.
+    """
+
+    def costs(self, curves: Curves, increasing: bool) -> Curves:
+        return as_cost(curves, increasing)
 
 
 class Price(Decision):
@@ -176,6 +187,10 @@ class Among(Decision):
     def costs(self, curves: Curves, increasing: bool) -> Curves:
         costs = self.decision.costs(curves, increasing)
         return jnp.where(jnp.broadcast_to(self.allowed, costs.shape), costs, jnp.inf)
+
+
+def is_revenue(objective: Any) -> bool:
+    return isinstance(objective.decision if isinstance(objective, Among) else objective, Revenue)
 
 
 def as_tuples(value: Any) -> Any:

@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxdpr._xla.batching import batch_max, rarely, when
+from jaxdpr._xla.batching import batch_max, for_those_due, very_rare_share, when
 from jaxdpr._xla.fusion import computed_once
 from jaxdpr._xla.selection import k_smallest, marked_slots
 from jaxdpr.curves._dprr.pool import Centre, Judge, Pool, Scores, squared_distance
@@ -132,7 +132,9 @@ class ArchivedPool(eqx.Module):
         # A rebuild cannot help a path that has turned NaN.
         stale = (certain < shortlist) & jnp.isfinite(nearest_behind)
         view, archive = (front, self.bounds, nearest_behind, scores), (self.pages, self.size)
-        front, bounds, least, scores = rarely(stale, _rebuild, view, *archive, judge)
+        front, bounds, least, scores = for_those_due(
+            stale, _rebuild, view, (*archive, judge), very_rare_share()
+        )
         return type(self)(*archive, front, bounds, least), scores
 
     def with_candidates(self, candidate: Bool[Array, " slot"]) -> Self:

@@ -6,7 +6,7 @@ resamples them from a larger pool. DP-R&R also regenerates: it adds fits of the 
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,16 +16,31 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdpr._numbers import checks
+from jaxdpr._numbers.counts import with_traced_counts
+from jaxdpr._protocol import Method
 from jaxdpr._xla.batching import batch_max, when
 from jaxdpr._xla.reductions import LONGEST_UNROLLED
 from jaxdpr.curves import _priors as priors
-from jaxdpr.curves._dprr.archive import ArchivedPool
+from jaxdpr.curves._dprr.archive import PAGE_WIDTH, ArchivedPool
 from jaxdpr.curves._dprr.candidates import Candidates
 from jaxdpr.curves._dprr.pool import AnyPool, Centre, Pool
 from jaxdpr.curves._dprr.transitions import posterior, posterior_mean, regenerate, resample
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._methods import CurveMethod, CurveState
+from jaxdpr.curves._policies.policy import Proportions, Random, RoundRobin, Schedule
 from jaxdpr.curves._regions import in_each_region, in_measured_region, start_each_region
+
+BLIND_POLICIES = RoundRobin, Random, Schedule, Proportions
+FEW_PLACES, LEAST_CAPACITY = 32, 48
+
+
+class Limits(NamedTuple):
+    """The sizes of a pool's arrays. They are rounded up, so that similar methods have the same."""
+
+    candidates: int
+    front: int
+    capacity: int
+    is_bounded: bool
 
 
 class DP(CurveMethod):
@@ -62,10 +77,10 @@ class DP(CurveMethod):
 
     @start_each_region
     def init(self, key: PRNGKeyArray, known: Known) -> CurveState:
-        pool = self._first_pool(priors.draw(self.prior, key, known), known.steps)
+        pool = self._first_pool(priors.draw(self.prior, key, known), known)
         return dataclasses.replace(super().init(key, known), pool=pool)
 
-    def _first_pool(self, curves: Float[Array, "size level"], steps: int) -> AnyPool:
+    def _first_pool(self, curves: Float[Array, "size level"], known: Known) -> AnyPool:
         return Pool.of(curves[: self.num_candidates])
 
     @in_each_region
@@ -112,16 +127,35 @@ class DPR(DP):
         elif self.resample_every is None:
             raise ValueError("resample_every and resample_share are both None: nothing resamples")
 
-    def _first_pool(self, curves: Float[Array, "size level"], steps: int) -> AnyPool:
-        return self._exact_pool(curves, len(curves))
-
-    def _exact_pool(self, curves: Float[Array, "size level"], capacity: int) -> AnyPool:
+    def _limits(self, steps: int, is_small: bool = False) -> Limits:
         # Spare slots make rebuilds rare, and a multiple of 8 slots fills whole SIMD vectors.
         needed = self.num_candidates + self.shortlist
         front = 8 * math.ceil((needed + max(10, needed // 4)) / 8)
-        if capacity <= max(front, LONGEST_UNROLLED):
-            return Pool.of(curves, self.num_candidates, capacity)
-        return ArchivedPool.of(curves, self.num_candidates, capacity, front)
+        return Limits(self.num_candidates, front, priors.size_of(self.prior), is_bounded=False)
+
+    def _for_sharing(self, known: Known, is_watched: bool) -> Method:
+        if type(self) not in (DPR, DPRR):
+            return self
+        limits = self._limits(known.steps, is_small=known.places <= FEW_PLACES)
+        names = ["resample_every"] * (self.resample_every not in (None, 1))
+        names += ["regenerate_every"] * (type(self) is DPRR)
+        # Where nothing reads the posterior, the candidates are only a mask of the pool.
+        if not is_watched and type(self.policy) in BLIND_POLICIES:
+            names.append("num_candidates")
+            most = self.shortlist - 1 if self.num_candidates < self.shortlist else limits.front
+            limits = limits._replace(candidates=min(most, limits.front, priors.size_of(self.prior)))
+        return with_traced_counts(self, names, limits)
+
+    def _first_pool(self, curves: Float[Array, "size level"], known: Known) -> AnyPool:
+        most, front, capacity, is_bounded = getattr(self, "limits", None) or self._limits(
+            known.steps
+        )
+        pool: AnyPool
+        if is_bounded or capacity <= max(front, LONGEST_UNROLLED):
+            pool = Pool.of(curves, most, capacity)
+        else:
+            pool = ArchivedPool.of(curves, most, capacity, front)
+        return pool.with_candidates(pool.front.slots < self.num_candidates)
 
     @in_measured_region
     def tell(
@@ -146,7 +180,8 @@ class DPR(DP):
         def redraw(key: PRNGKeyArray, pool: AnyPool, due: Any = True) -> AnyPool:
             return resample(key, pool, *settings, weighted_distance=self.weighted_distance, due=due)
 
-        if self.resample_every == 1 and self.resample_share is None:
+        is_always = not checks.is_traced(self.resample_every) and self.resample_every == 1
+        if is_always and self.resample_share is None:
             return dataclasses.replace(state, pool=redraw(key, state.pool))
 
         # Huang's variant: at fixed steps, and again while too many candidates are unlikely.
@@ -173,7 +208,9 @@ class DPR(DP):
         p = posterior(front, state.belief, state.known.likelihood)
         unlikely = (front.candidate & (p <= self.resample_floor)).sum().astype(float)
         # A share typed as 0.3 must mean three of ten, however it rounds.
-        return unlikely >= self.resample_share * self.num_candidates * (1 - 1e-6)
+        return unlikely >= self.resample_share * jnp.asarray(self.num_candidates, float) * (
+            1 - 1e-6
+        )
 
 
 class DPRR(DPR):
@@ -205,11 +242,12 @@ class DPRR(DPR):
     def _extreme_curves(self, known: Known) -> Any:
         return None
 
-    def _first_pool(self, curves: Float[Array, "size level"], steps: int) -> AnyPool:
-        most = len(curves) + steps // self.regenerate_every
-        if self.pool_capacity is not None and self.pool_capacity < most:
-            return Pool.of(curves, self.num_candidates, self.pool_capacity)
-        return self._exact_pool(curves, most)
+    def _limits(self, steps: int, is_small: bool = False) -> Limits:
+        limits = super()._limits(steps)
+        most = limits.capacity + steps // self.regenerate_every
+        if self.pool_capacity is not None and self.pool_capacity < max(most, LONGEST_UNROLLED):
+            return limits._replace(capacity=self.pool_capacity, is_bounded=True)
+        return limits._replace(capacity=_size_class(most, is_small))
 
     def _regenerate(self, state: CurveState, n: Array) -> CurveState:
         settings = self.regenerate_threshold, self.regenerate_decay, n, self.weighted_distance
@@ -219,3 +257,13 @@ class DPRR(DPR):
 
         due = jnp.asarray(n % self.regenerate_every == 0)
         return dataclasses.replace(state, pool=when(due, grow, state.pool))
+
+
+def _size_class(capacity: int, is_small: bool) -> int:
+    """Room for at least this many curves. Spare room costs little if the curves are small."""
+    if capacity <= LEAST_CAPACITY:
+        return LEAST_CAPACITY
+    power = 2 ** (capacity - 1).bit_length()
+    if is_small:
+        return max(power, PAGE_WIDTH)
+    return power if capacity > power * 3 // 4 else power * 3 // 4

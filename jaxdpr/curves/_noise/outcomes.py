@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxdpr._numbers import checks
+from jaxdpr._numbers.described import Described
 from jaxdpr._xla.random_bits import ordinary_key
 from jaxdpr.curves._noise.model import Noise, Places
 
@@ -18,7 +19,7 @@ TWO_DECIMALS = 0.00501  # a share may have been rounded
 LEAST_MEAN = 1e-7  # a curve at zero is very unlikely after an event, and not impossible
 
 
-class Outcome(eqx.Module):
+class Outcome(Described):
     """A family of distributions, in which the mean sets the noise: `Binomial` or `Poisson`."""
 
     @abc.abstractmethod
@@ -138,7 +139,7 @@ def measure(outcome: Outcome, key_data: Array, mean: Array) -> Array:
         return jnp.where(possible, outcome.draw(key, jnp.where(possible, mean, 0)), jnp.nan)
 
 
-class Recorded(eqx.Module):
+class Recorded(Described):
     """Runs of a simulator at each place, of which a measurement picks one at random."""
 
     runs: Float[ArrayLike, "*region level run"] = eqx.field(converter=checks.real)

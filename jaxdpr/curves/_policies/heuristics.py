@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxdpr._numbers import checks
-from jaxdpr.curves._decisions.objectives import Curves, Decision
+from jaxdpr.curves._decisions.objectives import Curves, Decision, is_revenue
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._policies.policy import Knowledge, Purposeful, anywhere, least_measured
 
@@ -63,12 +63,13 @@ class ThompsonSampling(_Deciding):
 class ConfidenceBound(_Deciding):
     """The policy that is `Greedy` under the optimistic curve mean ± `width` · std.
 
-    It adds to a rising benefit and subtracts from a falling cost, so it favours uncertain levels.
+    It adds to a benefit or a demand, and subtracts from a cost, so it favours uncertain levels.
     """
 
     width: float = checks.field(checks.non_negative, default=2.0)
 
     def choose(self, key: PRNGKeyArray, knowledge: Knowledge, n: Array) -> Array:
-        posterior = knowledge.posterior
-        hope = self.width if knowledge.known.increasing else -self.width
+        posterior, known = knowledge.posterior, knowledge.known
+        is_benefit = known.increasing or is_revenue(self.aim(known))
+        hope = self.width if is_benefit else -self.width
         return self._best_under(posterior.mean + hope * posterior.std, knowledge)

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxdpr._numbers import checks
+from jaxdpr._numbers.described import Described
 from jaxdpr.curves._belief import Belief
 from jaxdpr.curves._decisions.objectives import Objective
 from jaxdpr.curves._known import Known
@@ -44,7 +45,7 @@ class Knowledge(NamedTuple):
         return self.find_posterior()
 
 
-class Policy(eqx.Module):
+class Policy(Described):
     """The base class of policies, which choose where to measure.
 
     Subclass it and write `choose`. Its fields are hyperparameters, which a grid can sweep.

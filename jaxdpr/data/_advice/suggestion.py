@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,8 +50,8 @@ class Suggestion(Answer):
     allocation: dict[str, float]
     expected_cost: float | None
     standard_error: float | None
-    curves: dict[str, Curve]
-    offered: dict[str, Curve]
+    curves: dict[str, Curve] = field(repr=False)
+    offered: dict[str, Curve] = field(repr=False)
     best_value: float
 
 

@@ -17,7 +17,7 @@ from jaxdpr._xla.cache import kept_jit
 from jaxdpr._xla.random_bits import with_any_sampler
 from jaxdpr.curves._batches import plan
 from jaxdpr.curves._belief import Belief
-from jaxdpr.curves._decisions.objectives import Curves, Decision, Entropy, Revenue, at_levels
+from jaxdpr.curves._decisions.objectives import Curves, Decision, Entropy, at_levels, is_revenue
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._methods import CurveMethod, CurveState
 from jaxdpr.curves._policies.policy import Knowledge
@@ -121,8 +121,7 @@ def _decide(
     if isinstance(objective, Decision):
         chosen = objective.best(curves.estimate, known.increasing)
         by_level = objective.changes(jnp.ones_like(curves.estimate)[None], known.increasing)[0]
-        is_revenue = isinstance(getattr(objective, "decision", None), Revenue)
-        factors = (jnp.abs(at_levels(by_level, chosen)),) if is_revenue else ()
+        factors = (jnp.abs(at_levels(by_level, chosen)),) if is_revenue(objective) else ()
         error = method.total_error(state, chosen, *factors)
 
     def values(knowledge: Knowledge, place: Array) -> tuple[Array, Curves]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxdpr._numbers import checks
 from jaxdpr.study._analysis.slabs import reduce_in_slabs
-from jaxdpr.study._analysis.statistics import Z95, quantiles
+from jaxdpr.study._analysis.statistics import Z95, mean_and_error, quantiles
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,7 +27,7 @@ def bias(values: xr.DataArray, truth: float | xr.DataArray = 0.0) -> xr.DataArra
     An array of truths is matched to the values by its dimensions. In the result, "path" is replaced
     by "statistic", which holds "estimate", "se", "low" and "high".
     """
-    return _estimate(lambda errors: _normal(*_mean(errors)), values, truth)
+    return _estimate(lambda errors: _normal(*mean_and_error(errors)), values, truth)
 
 
 def rmse(
@@ -40,7 +40,7 @@ def rmse(
     """
 
     def root(errors: np.ndarray) -> list[np.ndarray]:
-        mean, se = _mean(errors if squared else np.square(errors))
+        mean, se = mean_and_error(errors if squared else np.square(errors))
         return _normal(np.sqrt(mean), np.where(se == 0, 0, se / (2 * np.sqrt(mean))))
 
     return _estimate(root, values, truth)
@@ -100,7 +100,7 @@ def convergence_rate(values: xr.DataArray, since: int | None = None) -> xr.DataA
         if (means < 0).any():
             raise ValueError(f"a rate needs a positive mean, and that of {values.name!r} is not")
         influence = (x * (weights / means)[..., None, :]).sum(-1)
-        return _normal((np.log(means) * weights).sum(-1), _mean(influence)[1])
+        return _normal((np.log(means) * weights).sum(-1), mean_and_error(influence)[1])
 
     return _estimate(slope, values.isel(step=fitted), dims=("path", "step"))
 
@@ -125,11 +125,6 @@ def _estimate(
         return np.stack(function(np.subtract(x, truth, dtype=np.float64, order="C")), -1)
 
     return reduce_in_slabs(of_errors, ESTIMATE, values, truth, dims=dims)
-
-
-def _mean(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean along the last axis, and its standard error."""
-    return x.mean(-1), np.sqrt(x.var(-1) / (x.shape[-1] - 1))
 
 
 def _normal(estimate: np.ndarray, se: np.ndarray) -> list[np.ndarray]:

@@ -9,6 +9,11 @@ MOMENTS = ["paths", "mean", "squares", *QUANTILES, "nonfinite", *_QUANTILE_ERROR
 Z95 = 1.959963984540054
 
 
+def mean_and_error(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean along the last axis, and its standard error."""
+    return values.mean(-1), np.sqrt(values.var(-1) / (values.shape[-1] - 1))
+
+
 def quantiles(values: np.ndarray, levels: np.ndarray, method: str = "linear") -> list[np.ndarray]:
     """The quantiles along the last axis at the probabilities `levels`, and their standard errors.
 

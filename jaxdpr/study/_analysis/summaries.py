@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from jaxdpr._numbers import checks
 from jaxdpr.study._analysis.slabs import reduce_in_slabs
 from jaxdpr.study._analysis.statistics import STATISTICS, statistics
 from jaxdpr.study._analysis.status import STATUS, count_nonfinite
@@ -48,18 +49,15 @@ def compare(result: xr.Dataset, variable: str, baseline: str) -> xr.DataArray:
 
     Methods see the same noise, so these standard errors are smaller than those of two means.
     """
-    if variable not in result:
-        raise ValueError(f"variable {variable!r} is not one of {list(result)}")
+    values = variable_of(result, variable).assign_attrs(baseline=baseline)
     if ALGORITHM not in result.dims:
         raise ValueError("compare needs a study of several methods: give run() a dict of them")
     if "path" not in result.dims:
         raise ValueError("compare pairs the methods path by path, so it needs a study's paths")
     if baseline not in (names := result[ALGORITHM].values.tolist()):
         raise ValueError(f"baseline {baseline!r} is not one of the methods {names}")
-    values = result[variable].assign_attrs(baseline=baseline)
     if baseline in absent_methods(values):
         raise ValueError(f"baseline {baseline!r} does not record {variable!r}")
-    count_nonfinite(result)  # refuses an unfinished store
 
     @np.errstate(invalid="ignore")
     def of_differences(own: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -89,6 +87,49 @@ def tidy(summary: xr.Dataset | xr.DataArray) -> pd.DataFrame:
         )
     table = pd.concat(tables, ignore_index=True)
     return table[[*table.columns.difference(columns, sort=False), *columns]]
+
+
+def variable_of(result: xr.Dataset, variable: str) -> xr.DataArray:
+    """One variable of a finished study, or of its summary."""
+    import xarray as xr
+
+    checks.instance("result", result, xr.Dataset)
+    if variable not in result.data_vars:
+        raise ValueError(f"variable {variable!r} is not one of {list(result.data_vars)}")
+    count_nonfinite(result)  # refuses an unfinished store
+    return result[variable]
+
+
+def at_steps(result: xr.Dataset, variable: str, step: Any) -> xr.DataArray:
+    """A variable at one recorded step, at a list of them, or for None at the last."""
+    values = variable_of(result, variable)
+    recorded = np.atleast_1d(values["step"]).tolist()
+    for each in [] if step is None else np.ravel(step).tolist():
+        if each not in recorded:
+            raise ValueError(f"step {each!r} was not recorded; the steps are {recorded}")
+    if "step" not in values.dims:
+        return values
+    return values.sel(step=max(recorded) if step is None else np.asarray(step))
+
+
+def recorded_only(values: xr.DataArray) -> xr.DataArray:
+    """A variable without the methods that do not record it."""
+    if ALGORITHM not in values.coords:
+        return values
+    absent = values[ALGORITHM].isin(absent_methods(values))
+    if absent.all():
+        raise ValueError(f"{values.name!r} is not recorded by {absent[ALGORITHM].values.tolist()}")
+    return values.isel({ALGORITHM: ~absent.values}) if absent.ndim else values
+
+
+def keys_along(values: xr.DataArray, dim: Any) -> list[Any]:
+    """The keys that move together along a dimension, unless its points have names of their own."""
+    keys = [key for key, x in values.coords.items() if x.dims == (dim,) and key != dim]
+    return keys if keys and values[dim].dtype.kind in "iu" else [dim]
+
+
+def label_text(label: Any) -> str:
+    return f"{label:.6g}" if isinstance(label, float | np.floating) else str(label)
 
 
 def absent_attrs(methods: list[str]) -> dict[str, str]:

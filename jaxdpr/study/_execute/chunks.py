@@ -15,10 +15,15 @@ from jaxdpr._xla.machine.devices import (
     Hardware,
     format_bytes,
     padded_rows,
-    whole_vectors,
 )
+from jaxdpr.study._plan.arguments import Study
 from jaxdpr.study._plan.program import Program
 from jaxdpr.study._plan.structure import count_bytes
+
+PATIENCE_SECONDS = 0.1  # what a program may spend on padding, to need no new compilation
+FEW_PROGRAMS = 8  # more than these share their patience
+SLACK = 1 / 8  # the share of a longer study that may be padding
+RECORD_SECONDS = 1e-8  # for the host to take in one record of one row
 
 
 class Chunk(NamedTuple):
@@ -61,21 +66,21 @@ class Chunking:
 
 
 def choose_chunking(
+    study: Study,
     program: Program,
-    paths: int,
-    records: int,
     chunk_size: int | None,
     hardware: Hardware,
     measured: int | None = None,
 ) -> Chunking:
     """The chunks for a program, each row of which needs `measured` bytes if that is known."""
-    work, cells = program.computation, len(program.numbers)
-    recorded = 2 * records * count_bytes(work.variables)
+    work, cells, paths = program.computation, len(program.numbers), study.paths
+    footprint, records = work.footprint, len(study.record)
+    recorded = (records + program.window) * count_bytes(footprint.variables)
     row_bytes = measured or max(
-        1, SCRATCH_FACTOR * work.state_bytes + recorded + program.swept_bytes
+        1, SCRATCH_FACTOR * footprint.state_bytes + recorded + program.swept_bytes
     )
     # XLA may never store the largest array, so that can shrink a chunk but refuses no study.
-    expected = measured or row_bytes + 2 * work.scratch_bytes
+    expected = measured or row_bytes + 2 * footprint.scratch_bytes
     if (affordable := hardware.memory_bytes // row_bytes) < LEAST_ROWS:
         raise MemoryError(
             f"one path needs about {format_bytes(LEAST_ROWS * row_bytes)}, and each of "
@@ -91,17 +96,21 @@ def choose_chunking(
                 f"chunk_size={chunk_size:,} needs about {format_bytes(rows * row_bytes)} a chunk. "
                 f"Use at most {affordable:,}, or leave it unset."
             )
+        shape = share_size(cells, max(1, rows // paths), workers=1), min(rows, paths)
+        rows = math.prod(shape)
     else:
-        ideal = 2 ** int(math.log2(min(hardware.ideal_rows(work.state_bytes, work.steps), ample)))
-        rows = _balanced(cells * paths, ideal, hardware.workers)
+        ideal = min(hardware.ideal_rows(footprint.state_bytes, work.steps), ample)
+        row_seconds = hardware.seconds(
+            work.steps * footprint.step_operations + records * footprint.record_operations
+        )
+        patience = PATIENCE_SECONDS * min(1, FEW_PROGRAMS / len(study.programs))
+        spare = patience / (row_seconds + records * RECORD_SECONDS)
+        rows, shape = _size_class(cells, paths, ideal, spare, hardware.workers)
     if work.prints:
         return Chunking(1, 1, 1, expected)
-    if rows >= paths:
-        cells = share_size(cells, rows // paths, workers=1)
-    else:
-        cells, paths = 1, rows if chunk_size else _balanced(paths, rows, 1)
-    padded = min(padded_rows(cells * paths, work.state_bytes), max(cells * paths, ample))
-    return Chunking(cells, paths, padded, expected)
+    return Chunking(
+        *shape, min(padded_rows(rows, footprint.state_bytes), max(rows, ample)), expected
+    )
 
 
 def is_too_large(chunking: Chunking, chunk_bytes: int, hardware: Hardware) -> bool:
@@ -110,6 +119,21 @@ def is_too_large(chunking: Chunking, chunk_bytes: int, hardware: Hardware) -> bo
     return chunk_bytes > min(2 * planned, hardware.memory_bytes)
 
 
-def _balanced(total: int, most: int, workers: int) -> int:
-    """A chunk size, up to `most` and in whole SIMD vectors, that gives the workers equal work."""
-    return min(most, whole_vectors(share_size(total, most, workers=workers)))
+def _size_class(
+    cells: int, paths: int, most: int, spare: float, workers: int
+) -> tuple[int, tuple[int, int]]:
+    """The rows of a chunk, which are a power of two, and the cells and paths that they hold.
+
+    Each size is a program to compile. So the largest is taken, and without sweeping, unless each
+    worker would then spend on padding both a good part of its time and more than `spare` rows.
+    """
+    share = cells * paths / workers
+    for rows in (2**power for power in range(int(math.log2(most)), 0, -1)):
+        together = np.arange(1, min(cells, rows) + 1)
+        each = np.minimum(rows // together, paths)
+        rounds = np.ceil(np.ceil(cells / together) * np.ceil(paths / each) / workers)
+        is_fine = rounds * rows - share <= max(spare, SLACK * share)
+        best = is_fine.argmax() if is_fine.any() else rounds.argmin()
+        if is_fine[best]:
+            break
+    return rows, (int(together[best]), int(each[best]))

@@ -10,8 +10,9 @@ from typing import Any
 
 import jax
 
+from jaxdpr._xla.cache import Entry
 from jaxdpr._xla.compiler import PLAIN, jit_for_one_core
-from jaxdpr._xla.machine.devices import Hardware, find_hardware
+from jaxdpr._xla.machine.devices import Hardware, find_hardware, local_devices
 from jaxdpr.study._execute.stretches import Recorded, Stretches
 from jaxdpr.study._execute.workers import Loaded, Local, Workers, run_chunks
 from jaxdpr.study._plan.program import Inputs, Program
@@ -76,10 +77,14 @@ def _run_remotely(code: bytes, x64: bool, plain: bool, chunks: list[Inputs]) -> 
 @functools.lru_cache(maxsize=32)
 def _compile(code: bytes, x64: bool, plain: bool) -> Stretches:
     with jax.enable_x64(x64):
+        entry = Entry((code, plain), local_devices()[0])
+        if found := entry.load_program():
+            return Stretches(found[0])
         exported = jax.export.deserialize(bytearray(code))
         inputs, _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
         program = jit_for_one_core(exported.call, plain, donate_argnums=0)
-        return Stretches(program.lower(*inputs).compile())
+        entry.save_program(compiled := program.lower(*inputs).compile())
+        return Stretches(compiled)
 
 
 def find_workers(executor: Any) -> Workers:

@@ -51,19 +51,18 @@ class Dispatcher:
             self._run(self._tasks(missing), results, bar)
 
     def _load(self, index: int) -> None:
-        example = self._inputs(index, Chunk(range(1), range(1)))
+        example = self._inputs(index, Chunk(range(1), range(1))).windows[0]
         self.loaded[index] = self.workers.load(self.study.programs[index], example)
 
     def _fit_to_memory(self, index: int) -> Chunking:
         """Wait for a program to compile, and do so again with smaller chunks if it needs to."""
-        study, hardware = self.study, self.workers.hardware
-        sizes = study.paths, len(study.record), self.chunk_size
+        program, hardware = self.study.programs[index], self.workers.hardware
         while True:
             old, used = self.chunkings[index], self.loaded[index].chunk_bytes()
             if not is_too_large(old, used, hardware):
                 return old
             each = math.ceil(used / old.padded_rows)
-            new = choose_chunking(study.programs[index], *sizes, hardware, measured=each)
+            new = choose_chunking(self.study, program, self.chunk_size, hardware, measured=each)
             if new.padded_rows >= old.padded_rows:
                 return old
             self.chunkings[index] = new
@@ -114,7 +113,7 @@ class Dispatcher:
         study, chunking = self.study, self.chunkings[index]
         cells, paths = chunking.padded(chunk)
         sweep = chunking.cells > 1
-        return study.programs[index].inputs(cells, paths, study.seed, study.record, sweep)
+        return study.programs[index].inputs(cells, paths, study.seeds, study.record, sweep)
 
     def _pieces(self, task: Task, outputs: list[Recorded]) -> Iterator[Piece]:
         program, chunking = self.study.programs[task.program], self.chunkings[task.program]
@@ -137,8 +136,7 @@ def _warm_up_xarray() -> None:
 
 
 def choose_chunkings(study: Study, chunk_size: int | None, hardware: Hardware) -> list[Chunking]:
-    records = len(study.record)
-    return [choose_chunking(p, study.paths, records, chunk_size, hardware) for p in study.programs]
+    return [choose_chunking(study, program, chunk_size, hardware) for program in study.programs]
 
 
 def tasks_ahead(study: Study, chunkings: list[Chunking], workers: int) -> int:
@@ -149,7 +147,7 @@ def tasks_ahead(study: Study, chunkings: list[Chunking], workers: int) -> int:
 def _chunk_bytes(program: Program, chunking: Chunking, study: Study) -> int:
     """The size of a chunk's inputs and outputs, which travel to a worker and back."""
     row_bytes = program.swept_bytes + study.layout.row_bytes(study.layout.variables)
-    return chunking.rows * max(1, row_bytes)
+    return chunking.padded_rows * max(1, row_bytes)
 
 
 def _missing(program: Program, results: Results) -> Iterator[Chunk]:

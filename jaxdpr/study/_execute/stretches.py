@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 import jax
 import numpy as np
 
-from jaxdpr._xla.machine.devices import blank_arrays, memory_needed
+from jaxdpr._xla.machine.devices import blank_arrays, first_on_host, memory_needed
 from jaxdpr.study._plan.program import Inputs
 
 Recorded = dict[str, np.ndarray]
@@ -30,16 +30,23 @@ class Stretches:
 
     def run(self, inputs: Inputs, is_stopped: Callable[[], bool]) -> Recorded:
         """The variables of a chunk. XLA releases the GIL, so threads run chunks in parallel."""
-        chunk, first, steps = blank_arrays(self.shapes), 0, int(inputs.record[-1])
-        while first < steps:
-            if is_stopped():
-                raise CancelledError
-            last, began = min(first + self.length, steps), time.perf_counter()
-            span = np.array([first, last], np.int32)
-            chunk = jax.block_until_ready(self.compiled(chunk, span, inputs))
-            self._pace(last - first, time.perf_counter() - began)
-            first = last
-        return jax.device_get(chunk[1])
+        chunk, first, filled = blank_arrays(self.shapes), 0, 0
+        records, rows = np.sum(inputs.record < inputs.record[-1, -1]) + 1, len(inputs.paths)
+        found = {k: np.empty((records, rows, *x.shape[2:]), x.dtype) for k, x in chunk[1].items()}
+        for window in inputs.windows:
+            while first < window.record[-1]:
+                if is_stopped():
+                    raise CancelledError
+                last, began = min(first + self.length, int(window.record[-1])), time.perf_counter()
+                span = np.array([first, last], np.int32)
+                chunk = jax.block_until_ready(self.compiled(chunk, span, window))
+                self._pace(last - first, time.perf_counter() - began)
+                first = last
+            count = min(len(window.record), records - filled)
+            for name, values in chunk[1].items():
+                found[name][filled : filled + count] = first_on_host(values, count)
+            filled += count
+        return {name: values.swapaxes(0, 1) for name, values in found.items()}
 
     def _pace(self, steps: int, seconds: float) -> None:
         fitting = max(1, int(steps * min(FASTEST_GROWTH, STRETCH_SECONDS / max(seconds, 1e-9))))

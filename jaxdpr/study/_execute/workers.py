@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 
+from jaxdpr._xla.cache import Entry
 from jaxdpr._xla.machine.cores import CORES
 from jaxdpr._xla.machine.devices import Hardware, find_hardware, local_devices
 from jaxdpr._xla.tracing.fresh import remembered
@@ -53,19 +54,17 @@ class Local:
         self.runners = Threads([i % len(self.devices) for i in range(self.hardware.workers)])
         # Compilers have their own threads, so that no compilation queues behind chunks.
         self.compilers = Threads(range(CORES))
+        self.started: dict[Any, Future[Stretches]] = {}
 
     def load(self, program: Program, example: Inputs) -> Loaded:
-        x64, known = jax.enable_x64.value, _compiled_for(program.computation, example.form)
+        x64, key = jax.enable_x64.value, (program.computation.key_for_any_steps, example.form)
+        known = _compiled_for(*key)
 
         def compile_for(device: Any) -> Future[Stretches]:
-            if device in known:
-                return known[device]
-            # One committed input is enough to pin a program to a device.
-            pinned = example._replace(record=jax.device_put(example.record, device))
-            lowered = program.lower(pinned, device.platform)
-            future = self.compilers.submit(lambda _: Stretches(lowered.compile()))
-            future.add_done_callback(functools.partial(_keep_if_sound, known, device))
-            return future
+            if device not in known and (key, device) not in self.started:
+                self.started[key, device] = future = self._compile(program, example, device)
+                future.add_done_callback(functools.partial(_keep_if_sound, known, device))
+            return known.get(device) or self.started[key, device]
 
         def run_on(chunks: list[Inputs], device: int) -> list[Recorded]:
             return run_chunks(compiled[device].result(), x64, chunks, lambda: self.runners.closed)
@@ -75,6 +74,28 @@ class Local:
             lambda chunks: self.runners.submit(functools.partial(run_on, chunks)),
             lambda: compiled[0].result().chunk_bytes,
         )
+
+    def _compile(self, program: Program, example: Inputs, device: Any) -> Future[Stretches]:
+        """Read a program from the disk, or else trace it here and compile it in the background."""
+
+        @functools.cache
+        def lowered() -> jax.stages.Lowered:
+            # One committed input is enough to pin a program to a device.
+            pinned = example._replace(record=jax.device_put(example.record, device))
+            return program.lower(pinned, device.platform)
+
+        def compile_and_save(_: int) -> Stretches:
+            entry.save_program(compiled := lowered().compile())
+            return Stretches(compiled)
+
+        work = program.computation
+        # Users' code is named by its whole text, since a digest misses its rules for `vmap`.
+        code = lowered().as_text() if work.has_own_code else work.key_for_any_steps
+        entry = Entry((code, example.form), device)
+        if found := entry.load_program():
+            return self.compilers.submit(lambda _: Stretches(found[0]))
+        lowered()
+        return self.compilers.submit(compile_and_save)
 
     def close(self) -> None:
         self.runners.close()

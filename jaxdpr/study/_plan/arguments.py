@@ -7,14 +7,16 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import UInt32
 
 from jaxdpr._numbers import checks
 from jaxdpr._protocol import Method, Problem
-from jaxdpr.study._plan.grid import cells, parse_grid
+from jaxdpr.study._plan.grid import SUITE, cells, parse_axes, parse_named, seeds_by_position
 from jaxdpr.study._plan.layout import Layout, check_names, find_variables, section_size
 from jaxdpr.study._plan.precision import programs_in_enough_precision
 from jaxdpr.study._plan.program import Program
 from jaxdpr.study._plan.recording import MetricSpecs, parse_metrics, parse_record
+from jaxdpr.study._simulate import Cell
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Study:
     programs: list[Program]
     layout: Layout
     paths: int
-    seed: int
+    seeds: UInt32[np.ndarray, "position 2"]
     settings: dict[str, Any]  # the arguments that decide the results
     promoted: bool  # to float64, where JAX's default is float32
 
@@ -36,31 +38,37 @@ class Study:
 
 
 def plan(
-    problem: Problem,
+    problem: Problem | Mapping[str, Problem],
     method: Method | Mapping[str, Method],
     *,
     steps: int,
     paths: int,
     seed: int = 0,
-    grid: Mapping[str, Any] | None = None,
+    grid: Any = None,
     record: Any = None,
     metrics: MetricSpecs | None = None,
     keep: str = "paths",
     float64: bool = False,
 ) -> Study:
-    checks.instance("problem", problem, Problem)
-    names, methods = parse_methods(method)
+    names, methods = parse_named("method", method, Method)
     checks.integer("steps", steps)
     checks.integer("paths", paths)
     checks.seed(seed)
     if keep not in ("paths", "summaries"):
         raise ValueError(f'keep must be "paths" or "summaries", got {keep!r}')
     steps, paths, seed = int(steps), int(paths), int(seed)
-    axes = parse_grid(grid, problem, methods)
+    first, axes = parse_axes(problem, grid, methods)
     record = parse_record(record, steps)
     functions, dims = parse_metrics(metrics)
 
-    by_method = [cells(problem, each, axes, steps) for each in methods]
+    def shared(cell: Cell) -> Cell:
+        known = cell.problem.known(steps)
+        return cell._replace(method=cell.method._for_sharing(known, is_watched=bool(functions)))
+
+    by_method = [
+        ((shared(cell), positions) for cell, positions in cells(first, each, axes, steps))
+        for each in methods
+    ]
     programs = programs_in_enough_precision(by_method, steps, functions, float64)
     own = [p.computation for p in programs if p.computation.has_own_parts]
     varying = [work.follow_randomness() for work in own]
@@ -79,21 +87,9 @@ def plan(
         "steps": steps,
         "paths": paths,
         "seed": seed,
-        "grid": {axis.key: axis.values for axis in axes},
+        "grid": {k: v for axis in axes if axis.dim != SUITE for k, v in axis.values.items()},
         "metrics": metrics,
     }
     promoted = programs[0].computation.x64 and not jax.enable_x64.value
     layout = Layout(variables, names, axes, record, section)
-    return Study(programs, layout, paths, seed, settings, promoted)
-
-
-def parse_methods(method: Any) -> tuple[list[str] | None, list[Method]]:
-    if not isinstance(method, Mapping):
-        checks.instance("method", method, Method)
-        return None, [method]
-    if not method:
-        raise ValueError("method is an empty dict; give at least one method")
-    for name, each in method.items():
-        checks.instance("a key of method", name, str)
-        checks.instance(f"method[{name!r}]", each, Method)
-    return list(method), list(method.values())
+    return Study(programs, layout, paths, seeds_by_position(seed, axes), settings, promoted)

@@ -8,20 +8,29 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxdpr._xla.cache import Entry
 from jaxdpr._xla.compiler import in_full_precision
 from jaxdpr._xla.machine.target import tracing_for
 from jaxdpr._xla.tracing.fresh import forgetting, is_built_in, remembered
-from jaxdpr._xla.tracing.jaxprs import PRINTING, Traced, digest, largest_value, primitives
+from jaxdpr._xla.tracing.jaxprs import (
+    PRINTING,
+    Traced,
+    digest,
+    largest_value,
+    operations,
+    primitives,
+)
 from jaxdpr._xla.tracing.randomness import follow, watching_generators
 from jaxdpr.study._plan.structure import Structure, count_bytes
 from jaxdpr.study._simulate import (
+    NOISE_BLOCK,
     Batch,
     Cell,
     Metrics,
@@ -64,6 +73,17 @@ class Stage:
         return spread
 
 
+class Footprint(NamedTuple):
+    """What one path records and costs, which is all that a study needs to plan its chunks."""
+
+    variables: dict[str, jax.ShapeDtypeStruct]
+    state_bytes: int
+    scratch_bytes: int
+    """The largest array that it computes, although XLA may never store it."""
+    step_operations: int
+    record_operations: int
+
+
 class Computation:
     """The work of one path, for any numbers. Equal computations share their compiled programs."""
 
@@ -83,8 +103,15 @@ class Computation:
             return object()  # a digest cannot tell one Python function from another
         if self.has_own_parts:
             return self.x64, self.digest
-        own = (*self.variables, self.measure.digest) if self.has_own_code else self.metrics
-        return self.structure, self.steps, self.x64, own
+        return self.steps, self.key_for_any_steps
+
+    @functools.cached_property
+    def key_for_any_steps(self) -> Hashable:
+        """The key of a study's program. A built-in cell's structure holds all that `steps` fix."""
+        if self.prints or self.has_own_parts:
+            return self.key
+        own = (*self.variables, self.measure.digest) if self.metrics else ()
+        return self.structure, self.x64, self.long_clock, own
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -113,9 +140,10 @@ class Computation:
         )
 
     def simulate(self, batch: Batch, record: Array, more: Metrics = ()) -> dict[str, Array]:
-        """Each variable, and `more` metrics, at the steps in `record`."""
+        """Each variable, and `more` metrics, with shape (row, step of `record`, ...)."""
         rows, metrics = self.first_rows(batch), (*self.metrics, *more)
-        return simulate(batch, rows, jnp.int32(0), record[-1], record, metrics)[1]
+        recorded = simulate(batch, rows, jnp.int32(0), record[-1], record, metrics)[1]
+        return {name: jnp.swapaxes(values, 0, 1) for name, values in recorded.items()}
 
     @property
     def stages(self) -> list[Stage]:
@@ -184,14 +212,34 @@ class Computation:
     def variables(self) -> dict[str, jax.ShapeDtypeStruct]:
         return self.measure.results
 
-    @property
-    def state_bytes(self) -> int:
-        return count_bytes((self.path, self.noise.results))
-
     @functools.cached_property
-    def scratch_bytes(self) -> int:
-        """The largest array that a path computes, although XLA may never store it."""
-        return max(largest_value(stage.traced.jaxpr) for stage in self._seen)
+    def footprint(self) -> Footprint:
+        """For a study. That of built-in parts is kept on the disk, so that it needs no tracing."""
+        if self.has_own_parts:
+            return self._traced_footprint()
+        bare = computation(self.structure, self.steps, (), self.x64)
+        found = _footprints(bare.key_for_any_steps)
+        if not found:
+            entry = Entry(bare.key_for_any_steps)
+            if (footprint := entry.load()) is None:
+                entry.save(footprint := bare._traced_footprint())
+            found.append(footprint)
+        if not self.metrics:
+            return found[0]
+        return found[0]._replace(
+            variables=self.variables,
+            scratch_bytes=max(found[0].scratch_bytes, largest_value(self.measure.traced.jaxpr)),
+            record_operations=operations(self.measure.traced.jaxpr),
+        )
+
+    def _traced_footprint(self) -> Footprint:
+        return Footprint(
+            self.variables,
+            count_bytes((self.path, self.noise.results)),
+            max(largest_value(stage.traced.jaxpr) for stage in self._seen),
+            operations(self.step.traced.jaxpr) + operations(self.noise.traced.jaxpr) // NOISE_BLOCK,
+            operations(self.measure.traced.jaxpr),
+        )
 
     @functools.cached_property
     def prints(self) -> bool:
@@ -221,7 +269,7 @@ class Computation:
 
     @property
     def _seen(self) -> list[Stage]:
-        """The stages, less a built-in step, which is slow to trace and holds no surprise."""
+        """The stages, less a built-in step, which holds no surprise."""
         return self.stages if self.has_own_parts else [self.start, self.noise, self.measure]
 
     def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -266,6 +314,12 @@ def in_its_context(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _of_built_in_parts = remembered(Computation)
+
+
+@remembered
+def _footprints(key: Hashable) -> list[Footprint]:
+    """A place for the footprint with this key."""
+    return []
 
 
 def computation(structure: Structure, steps: int, metrics: Metrics, x64: bool) -> Computation:

@@ -58,7 +58,7 @@ class Layout:
 
     @property
     def grid_shape(self) -> tuple[int, ...]:
-        return tuple(len(axis.values) for axis in self.axes)
+        return tuple(len(axis.labels) for axis in self.axes)
 
     @property
     def runs(self) -> int:
@@ -84,8 +84,13 @@ class Layout:
 
     def coords(self, rows: np.ndarray) -> dict[str, Any]:
         coords: dict[str, Any] = {} if self.names is None else {ALGORITHM: self.names}
-        coords |= {axis.key: axis.labels for axis in self.axes}
+        coords |= {axis.dim: axis.labels for axis in self.axes}
         return coords | {self.row_dim: rows, "step": self.record.astype(np.int64)}
+
+    @property
+    def point_coords(self) -> dict[str, tuple[str, list[Any]]]:
+        """For each key that moves together with others, its dimension and its labels."""
+        return {key: (axis.dim, own) for axis in self.axes for key, own in axis.coords.items()}
 
     def attrs(self, name: str) -> dict[str, str]:
         return absent_attrs([(self.names or [])[method] for method in self.variables[name].absent])
@@ -121,7 +126,7 @@ def find_variables(
     programs: list[Program], dims: Mapping[str, tuple[str, ...]]
 ) -> dict[str, Variable]:
     """The union of what the programs record."""
-    recorded = [program.computation.variables for program in programs]
+    recorded = [program.computation.footprint.variables for program in programs]
     for name, metric in programs[0].computation.metrics:
         if not any(name in variables for variables in recorded):
             raise ValueError(f"metrics[{name!r}] found nothing to record: {metric!r}")
@@ -140,7 +145,7 @@ def find_variables(
         dtype = np.result_type(*(form.dtype for form in forms))
         if len(forms) < len(programs):
             dtype = storable(dtype)
-        present = {p.method for p in programs if name in p.computation.variables}
+        present = {p.method for p in programs if name in p.computation.footprint.variables}
         absent = sorted({program.method for program in programs} - present)
         found[name] = Variable(own_dims, shape, dtype, absent)
     return found
@@ -148,7 +153,7 @@ def find_variables(
 
 def check_names(variables: dict[str, Variable], axes: list[Axis]) -> None:
     """Refuse names that xarray would reject or misread, before the study runs and not after."""
-    reserved = RESERVED | {axis.key for axis in axes}
+    reserved = RESERVED | {name for axis in axes for name in (axis.dim, *axis.values)}
     sizes: dict[str, int] = {}
     for name, variable in variables.items():
         if taken := reserved & {name, *variable.dims} or variables.keys() & {*variable.dims}:

@@ -18,8 +18,10 @@ from jaxdpr._xla.random_bits import as_words, from_words
 from jaxdpr._xla.tracing.fresh import remembered
 from jaxdpr._xla.tracing.jaxprs import digest
 from jaxdpr.study._plan.computation import Computation, computation, in_its_context
-from jaxdpr.study._plan.structure import Structure, count_bytes, split
-from jaxdpr.study._simulate import Cell, Metrics, seed_words, simulate
+from jaxdpr.study._plan.structure import count_bytes, split
+from jaxdpr.study._simulate import Cell, Metrics, simulate
+
+WINDOW, WINDOW_BYTES = 32, 2**13  # the most records that a row keeps on the device
 
 
 class Inputs(NamedTuple):
@@ -27,9 +29,15 @@ class Inputs(NamedTuple):
 
     shared: list[Any]
     swept: list[Any]
-    seed: Any
+    seeds: Any
     paths: Any
     record: Any
+    """The steps to record, in rows of one length, with the last repeated to fill up."""
+
+    @property
+    def windows(self) -> list["Inputs"]:
+        """A program takes one row of `record` at a time, so that it serves any number of them."""
+        return [self._replace(record=window) for window in self.record]
 
     @property
     def form(self) -> tuple[Any, ...]:
@@ -54,12 +62,8 @@ def _run_stretch(
     batch, (words, recorded), (first, last) = work.batch(*inputs[:-1]), chunk, span
     words = lax.cond(first == 0, lambda _: as_words(work.first_rows(batch)), list, words)
     rows = from_words(words, work.path)
-    rows, found = simulate(batch, rows, first, last, inputs.record, work.metrics)
-
-    def keep_earlier(old: Array, new: Array) -> Array:
-        return lax.select(lax.broadcast_in_dim(inputs.record <= first, old.shape, (1,)), old, new)
-
-    return as_words(rows), jax.tree.map(keep_earlier, recorded, found)
+    rows, recorded = simulate(batch, rows, first, last, inputs.record, work.metrics, recorded)
+    return as_words(rows), recorded
 
 
 @dataclasses.dataclass
@@ -91,11 +95,17 @@ class Program:
         return count_bytes(list(itertools.compress(self.numbers[0], self.varies)))
 
     def inputs(
-        self, cells: np.ndarray, paths: np.ndarray, seed: int, record: np.ndarray, sweep: bool
+        self,
+        cells: np.ndarray,
+        paths: np.ndarray,
+        seeds: np.ndarray,
+        record: np.ndarray,
+        sweep: bool,
     ) -> Inputs:
         """The inputs of a chunk whose rows have these cells and paths.
 
-        Without `sweep`, all rows must be in the same cell.
+        There are `seeds` for each position in the grid. Without `sweep`, all rows must be in the
+        same cell.
         """
         shared = list(self.numbers[cells[0]])
         swept: list[Any] = [None] * len(shared)
@@ -104,7 +114,18 @@ class Program:
             for leaf in itertools.compress(itertools.count(), self.varies):
                 values = np.stack([self.numbers[cell][leaf] for cell in distinct])
                 shared[leaf], swept[leaf] = None, values[of_row]
-        return Inputs(shared, swept, seed_words(seed), paths.astype(np.uint32), record)
+        windows = np.append(record, record[-1:].repeat(-len(record) % self.window))
+        seeds, paths = seeds[self._first_positions[cells]], paths.astype(np.uint32)
+        return Inputs(shared, swept, seeds, paths, windows.reshape(-1, self.window))
+
+    @functools.cached_property
+    def _first_positions(self) -> np.ndarray:
+        return np.array([own[0] for own in self.positions])
+
+    @functools.cached_property
+    def window(self) -> int:
+        each = count_bytes(self.computation.footprint.variables)
+        return int(np.clip(WINDOW_BYTES // max(each, 1), 1, WINDOW))
 
     def trace(self, inputs: Inputs, platform: str) -> jax.stages.Traced:
         with tracing_for(platform):
@@ -126,7 +147,7 @@ def _blank(work: Computation, inputs: Inputs) -> tuple[Any, Any]:
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*lengths, *x.shape), x.dtype), tree)
 
     rows = stacked(jax.eval_shape(as_words, work.path), *inputs.paths.shape)
-    recorded = stacked(work.variables, *inputs.paths.shape, *inputs.record.shape)
+    recorded = stacked(work.variables, *inputs.record.shape, *inputs.paths.shape)
     return (rows, recorded), jax.ShapeDtypeStruct((2,), jnp.int32)
 
 
@@ -143,13 +164,20 @@ def group(
     metrics: Metrics,
     x64: bool,
 ) -> list[Program]:
-    programs: dict[Structure, Program] = {}
+    """Cells with different counts, such as periods, share their compilation but never a chunk.
+
+    So work that is due at some steps is due on every row or on none, and can be skipped.
+    """
+    programs: dict[tuple[Any, ...], Program] = {}
+    work_of = functools.cache(lambda structure: computation(structure, steps, metrics, x64))
     for cell, positions in cells:
         with jax.enable_x64(x64):
             structure, numbers = split(cell)
-        if structure not in programs:
-            programs[structure] = Program(method, computation(structure, steps, metrics, x64))
-        programs[structure].cells.append(cell)
-        programs[structure].numbers.append(numbers)
-        programs[structure].positions.append(positions)
+        counts = (x.item() for x in numbers if x is not None and not x.ndim and x.dtype.kind == "i")
+        key = structure, *counts
+        if key not in programs:
+            programs[key] = Program(method, work_of(structure))
+        programs[key].cells.append(cell)
+        programs[key].numbers.append(numbers)
+        programs[key].positions.append(positions)
     return list(programs.values())

@@ -28,7 +28,7 @@ class _Backend(xr.backends.BackendEntrypoint):
             dims = [*coords, *map(free, rows.arrays[name].dims)][: values.ndim]
             attrs = {} if name == STATUS else absent_attrs(manifest.absent(name))
             variables[free(name)] = xr.Variable(dims, values, attrs)
-        return xr.Dataset(variables, coords, manifest.attrs)
+        return xr.Dataset(variables, coords | manifest.point_coords, manifest.attrs)
 
 
 class _Values(xr.backends.BackendArray):

@@ -62,6 +62,8 @@ class Manifest:
     variables: dict[str, Stored]
     promoted: bool  # to float64, where JAX's default was float32
     attrs: dict[str, str]
+    points: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The dimension and the labels of each key that moves together with others."""
 
     @classmethod
     def of(cls, study: Study, platform: str) -> Self:
@@ -87,7 +89,7 @@ class Manifest:
             revision=0,
             methods=methods,
             named=layout.names is not None,
-            axes={axis.key: axis.labels for axis in layout.axes},
+            axes={axis.dim: axis.labels for axis in layout.axes},
             record=layout.record.tolist(),
             section=layout.section,
             paths=0,
@@ -95,6 +97,7 @@ class Manifest:
             variables=variables,
             promoted=study.promoted,
             attrs=provenance.attributes(study.settings, platform),
+            points=layout.point_coords,
         )
 
     @classmethod
@@ -107,6 +110,8 @@ class Manifest:
     def to_attrs(self) -> dict[str, str]:
         fields: dict[str, Any] = {"format": FORMAT} | vars(self)
         fields["variables"] = {name: v._asdict() for name, v in self.variables.items()}
+        if not self.points:
+            del fields["points"]
         return fields.pop("attrs") | {ATTRIBUTE: json.dumps(fields)}
 
     @property
@@ -122,6 +127,10 @@ class Manifest:
     def coords(self) -> dict[str, np.ndarray]:
         coords = {"section" if self.section else "path": self.labels, "step": self.record}
         return {name: np.asarray(labels) for name, labels in (self.cell_coords | coords).items()}
+
+    @property
+    def point_coords(self) -> dict[str, tuple[str, np.ndarray]]:
+        return {key: (dim, np.asarray(labels)) for key, (dim, labels) in self.points.items()}
 
     def absent(self, variable: str) -> list[str]:
         return [name for name in self.methods if name not in self.variables[variable].methods]

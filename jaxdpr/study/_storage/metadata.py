@@ -102,9 +102,12 @@ def _as_zarr(rows: Rows) -> dict[str, bytes]:
             **more,
         )
 
-    for name, labels in coords.items():
+    points = {"coordinates": " ".join(manifest.points)} if manifest.points else {}
+    for name, (dim, labels) in (
+        {k: (k, v) for k, v in coords.items()} | manifest.point_coords
+    ).items():
         dtype = labels.dtype if labels.dtype.kind in "biuf" else str
-        create(name, [name], labels.shape, [PAGE], dtype)[:] = labels
+        create(name, [dim], labels.shape, [PAGE], dtype)[:] = labels
     cells = [len(labels) for labels in manifest.cell_coords.values()]
     for name, array in rows.arrays.items():
         row, is_status = rows.shape(name), name == STATUS
@@ -117,7 +120,7 @@ def _as_zarr(rows: Rows) -> dict[str, bytes]:
             fill_value=UNFINISHED if is_status else np.nan,
             attributes={"meaning": STATUS_MEANING}
             if is_status
-            else absent_attrs(manifest.absent(name)),
+            else absent_attrs(manifest.absent(name)) | points,
         )
     with warnings.catch_warnings(action="ignore", category=zarr.errors.ZarrUserWarning):
         zarr.consolidate_metadata(files)  # which warns that it is an extension of Zarr

@@ -76,7 +76,8 @@ class InMemory:
             name: ((*dims, *v.dims), self.arrays[name].reshape(shape + v.shape))
             for name, v in self.layout.kept.items()
         }
-        return xr.Dataset(data | {STATUS: (dims[:-1], self.status.reshape(shape[:-1]))}, coords)
+        status = {STATUS: (dims[:-1], self.status.reshape(shape[:-1]))}
+        return xr.Dataset(data | status, coords | self.layout.point_coords)
 
 
 def common_start(some: np.ndarray, others: np.ndarray) -> int:

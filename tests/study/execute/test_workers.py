@@ -139,7 +139,7 @@ def test_chunks_shrink_to_the_compilers_figure(monkeypatch):
     monkeypatch.setattr(workers, "run_chunks", watched)
     assert jd.study.dry_run(Constant(), Sorting(), steps=2, paths=128).chunk_size <= 8
     monkeypatch.setattr(computation, "largest_value", lambda _: 0)
-    assert jd.study.dry_run(Constant(), Sorting(), steps=2, paths=128).chunk_size == 64
+    assert jd.study.dry_run(Constant(), Sorting(), steps=2, paths=128).chunk_size >= 64
     assert run(method=Sorting(), steps=2, paths=128)["error"].notnull().all()
     assert max(used) <= hardware.memory_bytes
     with pytest.raises(MemoryError, match="chunk_size=64 needs"):

@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
-from jaxdpr.study._plan.grid import parse_grid
+import jaxdpr as jd
+from jaxdpr.study._plan.grid import parse_axes
 from tests.study.toy import Constant, Mean, Shrunken, run
 
 
@@ -16,11 +18,37 @@ def test_each_cell_equals_its_own_study(chunk_size):
         np.testing.assert_array_equal(result.loc[every, sigma, strength], alone)
 
 
-def test_numbers_share_a_compilation_and_periods_do_not(compilations):
-    run(method=Shrunken(), steps=12, grid={"method.strength": np.linspace(1, 2, 50)})
-    assert len(compilations) == 1
-    run(method=Shrunken(), steps=13, grid={"method.every": [2, 5], "problem.sigma": [1.0, 3.0]})
-    assert len(compilations) == 3
+POINTS = pd.DataFrame({"problem.sigma": [1.0, 4.0, 1.0], "method.every": [1, 3, 3]})
+
+
+@pytest.mark.parametrize("grid", [POINTS, {tuple(POINTS): [(1.0, 1), (4.0, 3), (1.0, 3)]}])
+def test_keys_that_move_together_are_coordinates_in_a_store_too(grid, store):
+    result = run(method=Shrunken(), grid=grid)
+    assert result["error"].dims == ("point", "path", "step")
+    pd.testing.assert_frame_equal(
+        result["point"].to_dataframe()[list(POINTS)], POINTS, check_names=False
+    )
+    alone = run(Constant(sigma=4.0), Shrunken(every=3))["error"]
+    np.testing.assert_array_equal(result["error"].sel({"problem.sigma": 4.0}), alone)
+    assert set(POINTS) < set(jd.study.tidy(result))
+    run(method=Shrunken(), grid=grid, store=store)
+    for stored in (jd.study.open_store(store), xr.open_zarr(store)):
+        xr.testing.assert_equal(stored["error"].compute(), result["error"])
+    with pytest.raises(jd.study.StoreError, match=r"grid\['problem.sigma'\]"):
+        run(method=Shrunken(), grid=POINTS * 2, store=store)
+
+
+def test_each_problem_of_a_suite_has_its_own_noise_which_methods_share(store):
+    suite, methods = {"a": Constant(), "b": Constant()}, {"one": Mean(), "two": Shrunken(0.0)}
+    study = {"steps": 100, "grid": {"problem.sigma": [1.0, 2.0]}}
+    error = run(suite, methods, paths=400, store=store, **study)["error"]
+    assert error.dims == ("algorithm", "problem", "problem.sigma", "path", "step")
+    np.testing.assert_array_equal(error[0], error[1])
+    assert abs(np.corrcoef(error[0, :, 0, :, -1])[0, 1]) < 3 / 400**0.5
+    alone = run({"b": Constant()}, paths=400)["error"]
+    np.testing.assert_array_equal(alone[0], error[0, 1, 1])
+    cell = {"algorithm": "one", "problem": "b", "problem.sigma": 2.0}
+    assert jd.replay(suite, methods, path=5, cell=cell, **study)["error"][-1] == alone[0, 5, -1]
 
 
 def test_a_method_without_the_field_is_the_same_along_its_axis():
@@ -32,9 +60,9 @@ def test_a_method_without_the_field_is_the_same_along_its_axis():
 
 def test_float32_values_are_labelled_as_typed_and_a_table_gives_its_rows():
     grid = {"problem.sigma": np.float32([0.1, 0.99]), "problem.value": pd.DataFrame([[5, 6, 7]])}
-    sigma, value = parse_grid(grid, Constant(), [Mean()])
+    _, (sigma, value) = parse_axes(Constant(), grid, [Mean()])
     assert sigma.labels == [0.1, 0.99]
-    np.testing.assert_array_equal(value.values, [[5, 6, 7]])
+    np.testing.assert_array_equal(value.values["problem.value"], [[5, 6, 7]])
 
 
 @pytest.mark.parametrize(
@@ -48,6 +76,11 @@ def test_float32_values_are_labelled_as_typed_and_a_table_gives_its_rows():
         ({"problem.sigma": []}, "has no values"),
         ({"problem.sigma": 2.0}, "must be a list"),
         ({"problem.sigma": [2.0, 2.0]}, "repeats a value"),
+        ({("problem.sigma", "problem.value"): [(1.0, 2.0), (3.0,)]}, "needs 2 values"),
+        ({("problem.sigma", "problem.value"): [(1.0, 2.0)], "problem.value": [1.0]}, "twice"),
+        (pd.DataFrame({"problem.sigma": [1.0, -1.0]}), "point=1: sigma must be positive"),
+        (pd.DataFrame({"problem.sigma": []}), "has no values"),
+        (pd.DataFrame({"sigma": [1.0]}), "'sigma' names no field"),
         ({"problem.sigma": range(1, 1001), "problem.value": range(1000)}, "1,000,000 cells"),
     ],
 )

@@ -1,8 +1,10 @@
 """Time `isotonic_regression`, checks included, from NumPy arrays. A unit is one point."""
 
+import importlib.util
 from functools import partial
 
 import compiled
+import jax
 import numpy as np
 from harness import Case, main
 from scipy.optimize import isotonic_regression
@@ -24,6 +26,25 @@ def fits(rows: int, size: int) -> Case:
             isotonic_regression(row, weights=weight).x for row, weight in zip(y, w, strict=True)
         ]
     return Case(y.size, partial(jd.isotonic_regression, y, w), rivals)
+
+
+def gradients(rows: int, size: int) -> Case:
+    """That of Σ v · fit in y, under `jit`. The rival needs `pip install torchisotonic`."""
+    y, w = (x.astype(jax.dtypes.canonicalize_dtype(float)) for x in noisy_ramps(rows, size))
+    v = y[::-1, ::-1].copy()
+    gradient = jax.jit(jax.grad(lambda y, w, v: (v * jd.isotonic_regression(y, w)).sum()))
+    ours = partial(gradient, *jax.device_put((y, w, v)))
+    if not importlib.util.find_spec("torchisotonic"):
+        return Case(y.size, ours, {})
+    import torch
+    from torchisotonic import isotonic
+
+    def theirs() -> np.ndarray:
+        values = torch.from_numpy(y).requires_grad_()
+        (torch.from_numpy(v) * isotonic(values, torch.from_numpy(w))).sum().backward()
+        return values.grad.numpy()
+
+    return Case(y.size, ours, {"torchisotonic": theirs})
 
 
 def tiny_fits() -> Case:
@@ -48,4 +69,5 @@ SHAPES = {
 
 if __name__ == "__main__":
     cases = {name: partial(fits, rows=rows, size=size) for name, (rows, size) in SHAPES.items()}
+    cases |= {f"W1g-{name[-1]}": partial(gradients, *SHAPES[name]) for name in list(SHAPES)[:3]}
     main(cases | {"one-row-of-10": tiny_fits}, rounds=15)

@@ -11,14 +11,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
+from jax.extend.core import Jaxpr
 from jaxtyping import Array, Bool, Int, Shaped
 
 from jaxdpr._xla.compiler import PLAIN
 from jaxdpr._xla.fusion import once
 from jaxdpr._xla.loops import repeat_while
 from jaxdpr._xla.machine.target import is_for_cpu
+from jaxdpr._xla.tracing.jaxprs import equations, operations
 
-CPU_SHARE, GPU_SHARE = 256, 128  # very rare work serves one path in this many at a time
+GPU_SHARE = 128  # `for_those_due` serves one path in this many at a time
+PASS_OPERATIONS, KERNEL_OPERATIONS = 10_000, 100  # what a CPU could do in the time of each overhead
 
 State = TypeVar("State")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -141,16 +144,23 @@ def when(due: Bool[Array, ""], update: Callable[[State], State], state: State) -
 
 
 def for_those_due(
-    due: Bool[Array, ""], update: Callable[..., State], state: State, inputs: Any, share: float
+    due: Bool[Array, ""], update: Callable[[State], State], state: State, check: Any = None
 ) -> State:
-    """`update(state, *inputs) if due else state`; under `vmap`, only the paths that are due pay.
+    """`update(state) if due else state`; under `vmap`, only the paths that are due pay.
 
-    They are gathered a `share` of the batch at a time. `update` may close over no per-path array.
+    They are gathered a few at a time. `check` is first given the shapes of the update's result.
     """
+    traced, shapes = jax.make_jaxpr(update, return_shape=True)(state)
+    if check:
+        check(shapes)
+
+    def apply(state: State, closure: list[Any]) -> State:
+        outputs = jax.core.eval_jaxpr(traced.jaxpr, closure, *jax.tree.leaves(state))
+        return jax.tree.unflatten(jax.tree.structure(state), outputs)
 
     @custom_vmap
     def one_path(due: Array, state: State, inputs: Any) -> State:
-        return when(due, lambda state: update(state, *inputs), state)
+        return when(due, lambda state: apply(state, inputs), state)
 
     @one_path.def_vmap
     def many_paths(size: int, batched: Any, due: Array, state: State, inputs: Any) -> Any:
@@ -158,11 +168,11 @@ def for_those_due(
 
         def update_rows(state: State, rows: Any) -> State:
             own = jax.tree.map(lambda has, x: x[rows] if has else x, batched[2], inputs)
-            return jax.vmap(lambda x, own: update(x, *own), (0, axes))(state, own)
+            return jax.vmap(apply, (0, axes))(state, own)
 
         def serve_some(carry: tuple[Array, State]) -> tuple[Array, State]:
             due, state = carry
-            rows = _some_rows(due, 1 + int(size * share))
+            rows = _some_rows(due, _served_at_once(size, traced.jaxpr))
             updated = update_rows(jax.tree.map(lambda x: x[rows], state), rows)
             served = jnp.where(due[rows], rows, size)
             return jax.tree.map(
@@ -176,18 +186,21 @@ def for_those_due(
             state = when(due, lambda state: update_rows(state, slice(None)), state)
         return state, jax.tree.map(lambda _: True, state)
 
-    return one_path(due, state, inputs)
+    return one_path(due, state, list(traced.consts))
 
 
-def very_rare_share() -> float:
-    """The `share` for work that a path needs a few times in a thousand steps."""
-    return 1 / (CPU_SHARE if is_for_cpu() else GPU_SHARE)
+def _served_at_once(size: int, update: Jaxpr) -> int:
+    """On a CPU, as many paths as make the updates cost what dispatching them does."""
+    if not is_for_cpu():
+        return 1 + size // GPU_SHARE
+    overhead = PASS_OPERATIONS + KERNEL_OPERATIONS * sum(1 for _ in equations(update))
+    return max(1, min(overhead // max(operations(update), 1), size // 8))
 
 
 def _some_rows(due: Bool[Array, " path"], some: int) -> Int[Array, " some"]:
     """Some of the rows, with those that are due first. The rest may lie past the end."""
     if is_for_cpu():
-        return lax.top_k(due.astype(jnp.float32), min(some, len(due)))[1]
+        return lax.top_k(due.astype(jnp.float32), some)[1]
     turn = jnp.where(due, jnp.cumsum(due, dtype=jnp.int32) - 1, some)  # `top_k` would sort them all
     every = jnp.arange(len(due), dtype=jnp.int32)
     return jnp.full(some, len(due), jnp.int32).at[turn].set(every, mode="drop")

@@ -65,9 +65,14 @@ def flushed(x: Array) -> Array:
     return x if is_for_cpu() else jnp.where(jnp.abs(x) < jnp.finfo(x.dtype).tiny, 0, x)
 
 
+def opaque(array: Array) -> Array:
+    """The same array. If it is a constant, XLA will not take seconds to compute with it early."""
+    return lax.optimization_barrier(array)
+
+
 def unfolded(constant: Array) -> Array:
     """The same constant. Compiling for a GPU, XLA would compute with a copy of it for each path."""
-    return constant if is_for_cpu() else lax.optimization_barrier(constant)
+    return constant if is_for_cpu() else opaque(constant)
 
 
 @jax.custom_jvp

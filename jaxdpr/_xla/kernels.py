@@ -6,6 +6,7 @@ cannot build. The comments name each case that is guarded against. In plain mode
 devices, these are ordinary calls.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
-from jaxtyping import Array, DTypeLike
+from jaxtyping import Array
 
 from jaxdpr._xla.compiler import PLAIN
 from jaxdpr._xla.fusion import BARRIER
@@ -30,7 +31,7 @@ FUSABLE = frozenset(
     """.split()  # noqa: SIM905
 )
 
-RowFunction = Callable[[Array, Array], Array]
+RowFunction = Callable[..., Any]
 
 
 def in_one_kernel(function: Callable[..., Any], *arrays: Any) -> Any:
@@ -91,28 +92,32 @@ def fused_scan(step: Callable[[Any, Any], Any], state: Any, rows: Any, unroll: i
     return fuse_loop(lambda: lax.scan(step, state, rows, unroll=unroll))
 
 
-def by_device(
-    y: Array, w: Array, *, cpu: RowFunction, elsewhere: RowFunction, tile: int, dtype: DTypeLike
-) -> Array:
+def by_device(*rows: Array, cpu: RowFunction, elsewhere: RowFunction, tile: int) -> Any:
     """Apply the row-wise function that suits the device. A CPU takes `tile` rows at a time.
 
     A tile stays in the cache, and the last one overlaps the one before it.
     """
 
-    def in_tiles(y: Array, w: Array) -> Array:
-        if len(y) <= tile:
-            return cpu(y, w)
+    def in_tiles(*rows: Array) -> Any:
+        if (count := len(rows[0])) <= tile:
+            return cpu(*rows)
 
-        def fill_tile(index: Array, result: Array) -> Array:
-            rows = (lax.dynamic_slice_in_dim(x, index * tile, tile) for x in (y, w))
-            return lax.dynamic_update_slice_in_dim(result, cpu(*rows), index * tile, 0)
+        def fill_tile(index: Array, results: Any) -> Any:
+            put = functools.partial(
+                lax.dynamic_update_slice_in_dim, start_index=index * tile, axis=0
+            )
+            own = (lax.dynamic_slice_in_dim(x, index * tile, tile) for x in rows)
+            return jax.tree.map(put, results, on_a_tile(*own))
 
-        return lax.fori_loop(0, -(-len(y) // tile), fill_tile, jnp.zeros(y.shape, dtype))
+        shapes = on_a_tile.eval_shape(*(x[:tile] for x in rows))
+        blank = jax.tree.map(lambda x: jnp.zeros((count, *x.shape[1:]), x.dtype), shapes)
+        return lax.fori_loop(0, -(-count // tile), fill_tile, blank)
 
     if not is_for_cpu():
-        return elsewhere(y, w)
+        return elsewhere(*rows)
+    on_a_tile = jax.jit(cpu, inline=True)
     return lax.platform_dependent(
-        y, w, cpu=lambda *x: in_one_kernel(in_tiles, *x), default=elsewhere
+        *rows, cpu=functools.partial(in_one_kernel, in_tiles), default=elsewhere
     )
 
 

@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdpr._xla.batching import paths_last
 from jaxdpr._xla.fusion import once
+from jaxdpr._xla.kernels import read, write
 from jaxdpr._xla.machine.target import is_for_cpu
 
 LONGEST_UNROLLED = 64
@@ -64,11 +65,15 @@ def reduce_rows(combine: Combine, *arrays: Any, term: Callable[..., Any] = lambd
     length, combine_all = len(jax.tree.leaves(arrays)[0]), functools.partial(jax.tree.map, combine)
     if length <= MOST_SLABS:
         return once(functools.reduce(combine_all, (term(*_row(arrays, i)) for i in range(length))))
-    height = max(STRETCH, length // MOST_SLABS)
+    height = _slab_height(length)
     cuts = (slice(start, start + height) for start in range(0, length + 1, height))
     *slabs, rest = (term(*jax.tree.map(operator.itemgetter(cut), arrays)) for cut in cuts)
     combined = once(functools.reduce(combine_all, slabs))
     return reduce_rows(combine, jax.tree.map(lambda *x: jnp.concatenate(x), combined, rest))
+
+
+def _slab_height(length: int) -> int:
+    return max(STRETCH, length // MOST_SLABS)
 
 
 def _sum(terms: Array, axis: int) -> Array:
@@ -192,10 +197,43 @@ def largest_weighted_sum(rows: Float[Array, "row term ..."]) -> Callable[[Terms]
     return largest
 
 
-def weighted_squares(columns: Float[Array, "term column"], target: Terms, weights: Any) -> Any:
-    """Σ_t weight_t (column_t − target_t)² for each column. A tuple of weights shares one pass."""
-    vectors = jax.tree.map(lambda x: x[:, None], (target, weights))
-    return reduce_rows(lax.add, columns, *vectors, term=_weighted_square)
+def weighted_squares(
+    columns: Float[Array, "term column"], target: Terms, weights: Any, parts: Any = None
+) -> Any:
+    """Σ_t weight_t (column_t − target_t)² for each column. A tuple of weights shares one pass.
+
+    Given the `parts` from `parts_of_squares`, it has only to finish the sum.
+    """
+    arrays = columns, *jax.tree.map(lambda x: x[:, None], (target, weights))
+    if parts is None:
+        return reduce_rows(lax.add, *arrays, term=_weighted_square)
+    whole = len(columns) - len(columns) % _slab_height(len(columns))
+    rest = _weighted_square(*jax.tree.map(lambda x: x[whole:], arrays))
+    return reduce_rows(lax.add, jax.tree.map(lambda *x: jnp.concatenate(x), parts, rest))
+
+
+def parts_of_squares(
+    columns: Float[Array, "term column"], target: Terms, weights: Any, since: Any = None
+) -> Any:
+    """The partial sums of a long `weighted_squares`, in the order that it would add them.
+
+    `since` is the earlier parts, and the one term that has changed. Only its part is added again,
+    from the start, so no rounding builds up.
+    """
+    height = _slab_height(len(columns))
+    slabs = len(columns) // height
+
+    def added(rows: Any) -> Any:
+        terms = (_weighted_square(*_row(rows, slab)) for slab in range(slabs))
+        return once(functools.reduce(functools.partial(jax.tree.map, lax.add), terms))
+
+    arrays = columns, *jax.tree.map(lambda x: x[:, None], (target, weights))
+    arrays = jax.tree.map(lambda x: x[: slabs * height].reshape(slabs, height, -1), arrays)
+    if since is None:
+        return added(arrays)
+    parts, part = since[0], since[1] % height
+    renewed = added(jax.tree.map(lambda x: read(x, part, 1), arrays))
+    return jax.tree.map(lambda old, new: write(old, part, new), parts, renewed)
 
 
 def _weighted_square(values: Array, target: Array, weights: Any) -> Any:

@@ -34,6 +34,24 @@ def slots(like: Array) -> Int[Array, "slot ..."]:
     return lax.broadcasted_iota(jnp.int32, like.shape, 0)
 
 
+def with_entry(vectors: Any, slot: Int[Array, ""], entries: Any) -> Any:
+    """Vectors with one slot set, or as they were if it is out of range."""
+
+    def put(vector: Array, entry: Array) -> Array:
+        if is_for_cpu():
+            return vector.at[slot].set(entry, mode="drop", wrap_negative_indices=False)
+        return jnp.where(slots(vector) == slot, entry, vector)  # a scatter would be one more kernel
+
+    return jax.tree.map(put, vectors, once(entries))
+
+
+def next_slots(rows: Array) -> Array:
+    """The entry after each along the last axis. What the last of a row gets is unspecified."""
+    if not is_for_cpu():
+        return jnp.roll(rows, -1, -1)
+    return jnp.pad(rows.ravel()[1:], (0, 1)).reshape(rows.shape)  # one long copy is quicker
+
+
 def first(mask: Mask) -> Mask:
     """Only the first of the marked slots."""
     return slots(mask) == _first_slot(mask, len(mask))[None]
@@ -162,6 +180,16 @@ def _kth_by_network(keys: Array, k: Any) -> Array:
     for i, j in _merge_exchange(len(wires)):
         wires[i], wires[j] = lax.min(wires[i], wires[j]), lax.max(wires[i], wires[j])
     return wires[k - 1]
+
+
+def sorted_by_network(values: Array, axis: int) -> Array:
+    """`jnp.sort`, which on many short rows takes twenty times as long."""
+    wires = list(jnp.unstack(once(jnp.moveaxis(values, axis, 0))))
+    for i, j in _merge_exchange(len(wires)):
+        low, high = wires[i], wires[j]
+        swap = (high < low) | (low != low)  # NaN goes last
+        wires[i], wires[j] = lax.select(swap, high, low), lax.select(swap, low, high)
+    return jnp.stack(once(wires), axis)
 
 
 def _merge_exchange(size: int) -> Iterator[tuple[int, int]]:

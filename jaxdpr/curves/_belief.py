@@ -1,6 +1,5 @@
 """What is kept of one curve's measurements: a count, a mean and their scatter at each level."""
 
-import functools
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -11,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxdpr._numbers import Compensated, checks
 from jaxdpr._xla.reductions import add_up
+from jaxdpr._xla.selection import with_entry
 from jaxdpr.isotonic import isotonic_regression
 
 
@@ -87,18 +87,21 @@ class Belief(eqx.Module):
         """The belief after the measurement y of `level`, which is counted from zero."""
         if not checks.is_traced(level):
             checks.integer("level", np.asarray(level).item(), least=0, most=len(self.count) - 1)
-        here = jnp.arange(len(self.count), dtype=jnp.int32) == jnp.asarray(level, jnp.int32)
-        before, weight = Compensated(self.mean, self.residue), self.weight + 1
+        level = jnp.asarray(level, jnp.int32)
+        own = jax.tree.map(
+            lambda x: x.at[level].get(mode="clip", wrap_negative_indices=False), self
+        )
+        before, weight = Compensated(own.mean, own.residue), own.weight + 1
         miss = y - before
         mean = (before + miss / weight).settled()
         moved = Belief(
-            self.count + 1,
+            own.count + 1,
             mean.base,
             mean.owed,  # type: ignore[arg-type]
-            self.scatter and self.scatter.including(y, miss**2 * self.weight / weight),
-            None if self.total_weight is None else weight,
+            own.scatter and own.scatter.including(y, miss**2 * own.weight / weight),
+            None if own.total_weight is None else weight,
         )
-        return jax.tree.map(functools.partial(jnp.where, here), moved, self)
+        return with_entry(self, level, moved)
 
     def fit(self, increasing: bool) -> Float[Array, " level"]:
         """The isotonic regression of the means, weighted by the counts."""

@@ -2,24 +2,28 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxdpr._xla.batching import if_needed, paths_first
-from jaxdpr.isotonic._solve import solve
-
-Rows = Float[Array, "*batch n"]
-RUN = 2048  # the most terms in one running sum, which limits its rounding error
+from jaxdpr._xla.fusion import opaque
+from jaxdpr._xla.segments import segment_totals
+from jaxdpr.isotonic._solve import Rows, solve, solve_with_blocks
 
 
 @partial(jax.jit, static_argnames="increasing")
 def traced_fit(y: Rows, w: Rows, increasing: bool) -> Rows:
     """The isotonic fit of each series; NaN for a series that is invalid."""
-    fit, _ = _fit_and_blocks(y, w, increasing)
-    return if_needed(~_is_regular(y, w), partial(_complete, increasing), fit, y, w)
+    y, w = opaque(y), opaque(w)
+    fit = _fit(y, w, increasing)
+    # Without the checkpoint, a gradient would fill arrays for the repair that it seldom makes.
+    repair = jax.checkpoint(partial(_complete, increasing))
+    return if_needed(~_is_regular(y, w), repair, fit, y, w)
 
 
 def _is_regular(y: Rows, w: Rows) -> Bool[Array, "*batch n"]:
@@ -44,52 +48,42 @@ def _complete(increasing: bool, fit: Rows, y: Rows, w: Rows) -> Rows:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _fit_and_blocks(y: Rows, w: Rows, increasing: bool) -> tuple[Rows, Int[Array, "*batch n"]]:
-    """The fit at the weighted points, and where the block of each begins."""
+def _fit(y: Rows, w: Rows, increasing: bool) -> Rows:
+    """The fit at the weighted points."""
+    return _in_float64(partial(solve, increasing=increasing, dtype=y.dtype), y, w)
 
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _fit_and_blocks(y: Rows, w: Rows, increasing: bool) -> tuple[Rows, Array, Rows]:
+    return _in_float64(partial(solve_with_blocks, increasing=increasing), y, w)
+
+
+def _in_float64(function: Callable[[Rows, Rows], Any], y: Rows, w: Rows) -> Any:
     @paths_first
-    def fit_and_openings(y: Rows, w: Rows) -> tuple[Rows, Bool[Array, "*batch n"]]:
+    def on_any_batch(y: Rows, w: Rows) -> Any:
         with jax.enable_x64():
-            means = solve(y, w, increasing, jnp.float64)
-            # The points of a block hold copies of one number, not yet rounded to y's precision.
-            previous = lax.cummax(jnp.where(w > 0, _positions(y), -1), y.ndim - 1)
-            previous = jnp.roll(previous, 1, axis=-1)
-            opens = (w > 0) & ((previous < 0) | (means != _pick(means, previous)))
-            return means.astype(y.dtype), opens
+            return function(y, w)
 
-    fit, opens = fit_and_openings(y, w)
-    return fit, lax.cummax(jnp.where(opens, _positions(y), 0), y.ndim - 1)
+    return on_any_batch(y, w)
 
 
 @_fit_and_blocks.defjvp
 def _block_derivative(increasing: bool, primals: tuple, tangents: tuple) -> tuple:
     """d fit = Σ (w dy + (y − fit) dw) / Σ w, with both sums over the point's block."""
     (y, w), (dy, dw) = primals, tangents
-    fit, block = _fit_and_blocks(y, w, increasing)
+    fit, opens, share = found = _fit_and_blocks(y, w, increasing)
     weighted = w > 0
-    # Weights relative to the block's largest can be summed and multiplied without overflow.
-    unit = _pick(_by_block(jax.ops.segment_max, lax.stop_gradient(w), block), block)
-    unit = jnp.where(unit > 0, unit, 1)
-    mass = _block_sums(w / unit, block)
-    mass = jnp.where(mass > 0, mass, 1)
+    gain = jnp.where(weighted, dw * (share / jnp.where(weighted, w, 1)), 0)
     residual = jnp.where(weighted, y, 0) - jnp.where(weighted, fit, 0)
-    change = jnp.where(weighted, w / unit * dy + residual * (dw / unit), 0)
-    no_change = jnp.zeros_like(block, jax.dtypes.float0)
-    return (fit, block), (_block_sums(change, block) / mass, no_change)
+    change = segment_totals(jnp.where(weighted, share * dy, 0) + residual * gain, opens)
+    no_change = np.zeros(opens.shape, jax.dtypes.float0)
+    return found, (change, no_change, gain - share * segment_totals(gain, opens))
 
 
-def _block_sums(terms: Rows, block: Int[Array, "*batch n"]) -> Rows:
-    """At each point, the sum over its block. Long blocks are added in runs, for accuracy."""
-    if terms.shape[-1] > RUN:
-        run = jnp.maximum(block, _positions(terms) // RUN * RUN)
-        terms = _by_block(jax.ops.segment_sum, terms, run)
-    return _pick(_by_block(jax.ops.segment_sum, terms, block), block)
-
-
-def _by_block(reduce: Callable[..., Array], terms: Rows, block: Int[Array, "*batch n"]) -> Rows:
-    n = terms.shape[-1]
-    by_row = jax.vmap(partial(reduce, num_segments=n, indices_are_sorted=True))
-    return by_row(terms.reshape(-1, n), block.reshape(-1, n)).reshape(terms.shape)
+@_fit.defjvp
+def _derivative(increasing: bool, primals: tuple, tangents: tuple) -> tuple[Rows, Rows]:
+    found, changes = _block_derivative(increasing, primals, tangents)
+    return found[0], changes[0]
 
 
 def _positions(rows: Array) -> Int[Array, "*batch n"]:

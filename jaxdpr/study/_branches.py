@@ -1,5 +1,6 @@
 """`rarely`, a branch that only the due paths pay for, and finding the branches that need it."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,10 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
-from jaxdpr._numbers import checks
 from jaxdpr._xla.batching import for_those_due
 from jaxdpr._xla.tracing.branches import batched_branches
-from jaxdpr._xla.tracing.jaxprs import operations, without_closure
+from jaxdpr._xla.tracing.jaxprs import operations
 from jaxdpr.study._plan.computation import Computation
 from jaxdpr.study._tracing import LIBRARIES, check_no_drift
 
@@ -25,13 +25,7 @@ class CostlyBranchWarning(UserWarning):
     """Warns that much of a step is a branch that every path pays for, taken or not."""
 
 
-def rarely(
-    due: ArrayLike,
-    update: Callable[..., State],
-    state: State,
-    *inputs: Any,
-    share: float = 1 / 32,
-) -> State:
+def rarely(due: ArrayLike, update: Callable[..., State], state: State, *inputs: Any) -> State:
     """`update(state, *inputs) if due else state`, for a costly update that is seldom due.
 
     Under `vmap`, and so in a study, `lax.cond` runs both sides on every path. This gathers the
@@ -42,20 +36,15 @@ def rarely(
         update: Returns the new state, with the same shapes and dtypes. It may close over anything.
         state: What it changes: any pytree of arrays. Keep it small, since it is copied.
         inputs: More arguments for `update`.
-        share: The share of the paths that are gathered at a time. It changes no result, and is
-            fastest somewhat below the chance of being due.
     """
-    checks.within("share", share, 0, 1, "(]")
     due, state = jnp.asarray(due), jax.tree.map(jnp.asarray, state)
     if due.shape or due.dtype != bool:
         raise TypeError(
             f"due must be one true or false value, for one path; got {due.dtype}{list(due.shape)}"
         )
-    call, closure, shapes = without_closure(lambda state: update(state, *inputs), state)
-    check_no_drift(
-        "the update of rarely", "state", state, shapes, "It must return what it is given"
-    )
-    return for_those_due(due, call, state, (closure,), share)
+    rule = "It must return what it is given"
+    check = functools.partial(check_no_drift, "the update of rarely", "state", state, rule=rule)
+    return for_those_due(due, lambda state: update(state, *inputs), state, check)
 
 
 def costly_branches(work: Computation) -> list[str]:

@@ -63,6 +63,7 @@ def test_with_rarely_the_other_paths_pay_nothing():
         return -path
 
     paths = jnp.arange(200)
-    jax.jit(jax.vmap(lambda path: rarely(path % 90 == 7, update, path, share=1e-3)))(paths).block_until_ready()
+    jax.jit(jax.vmap(lambda path: rarely(path % 90 == 7, update, path)))(paths).block_until_ready()
     jax.effects_barrier()
-    assert sorted(updated) == [7, 97, 187]
+    assert {7, 97, 187} <= set(updated)
+    assert len(updated) <= len(paths) // 8

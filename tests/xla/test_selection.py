@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from jaxdpr._xla.selection import _merge_exchange, k_smallest, last_argmax, marked_slots, top_slots
+from jaxdpr._xla.tracing.jaxprs import primitives
+from jaxdpr._xla.tracing.rows import map_rows
 
 
 @pytest.mark.parametrize("size", range(1, 14))
@@ -41,3 +43,14 @@ def test_slots_are_picked_as_numpy_would(size, each_form):
     np.testing.assert_array_equal(top, np.argsort(-values, kind="stable")[:, :3])
     np.testing.assert_array_equal(marked, np.argsort(~among, kind="stable")[:, :4])
     np.testing.assert_array_equal(last, size - 1 - np.where(among, values, -1)[:, ::-1].argmax(1))
+
+
+@pytest.mark.parametrize("shape", [(5, 10), (3, 7, 2)])
+def test_a_short_sort_in_a_step_becomes_a_network_that_sorts_alike(shape):
+    values = np.random.default_rng(0).choice([np.nan, -np.inf, np.inf, *range(-3, 4)], shape)
+
+    def sort(rows):
+        return map_rows(lambda row: jax.numpy.sort(row, 0), rows)
+
+    np.testing.assert_array_equal(jax.jit(sort)(values), np.sort(values, 1))
+    assert "sort" not in primitives(jax.make_jaxpr(sort)(values).jaxpr)

@@ -21,7 +21,7 @@ VECTOR = 16  # floats in a SIMD register
 CPU_SCRATCH_BYTES = 2**28  # a batch that needs more than this is no faster for it
 GPU_ROWS = (2**18, 2**20)  # light rows need more, or launching a kernel outlasts it
 GPU_STATE_BYTES = 2**32
-CPU_RATE, GPU_RATE = 2e10, 2e12  # of `jaxprs.operations` a second, on one core and on one GPU
+CPU_RATE, GPU_RATE = 1e10, 1e12  # of `jaxprs.operations` a second, on one core and on one GPU
 UNKNOWN_GPU_BYTES = 2**32  # what any GPU of today can spare
 # XLA rounds a batch of one differently, and for light rows some of its versions do so up to about
 # twenty. So a smaller batch is filled up with copies.

@@ -51,6 +51,14 @@ def rewritten(part: Any, rule: Callable[[JaxprEqn], JaxprEqn]) -> Any:
     return jaxpr if isinstance(part, Jaxpr) else part.replace(jaxpr=jaxpr)
 
 
+def as_call(equation: JaxprEqn, function: Callable[..., Any]) -> JaxprEqn:
+    """An operation with the same inputs and outputs, which `function` computes."""
+    inputs: list[Any] = [var.aval for var in equation.invars]
+    shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs)
+    (call,) = jax.make_jaxpr(jax.jit(function))(*shapes).eqns
+    return call.replace(invars=equation.invars, outvars=equation.outvars)
+
+
 def _same(some: Iterable[Any], others: Iterable[Any]) -> bool:
     return all(map(operator.is_, some, others))
 
@@ -66,30 +74,20 @@ def largest_value(jaxpr: Jaxpr) -> int:
 
 
 def operations(jaxpr: Jaxpr) -> int:
-    """Roughly how many numbers a program computes. A loop of unknown length counts once."""
+    """Roughly how many numbers a program computes.
+
+    A loop of unknown length counts once, or far less if it only waits for a flag, as `when` does.
+    """
 
     def of(equation: JaxprEqn) -> int:
         if inner := list(map(operations, jaxprs_in_params(equation.params))):
-            return max(inner) * equation.params.get("length", 1)
+            is_on_a_flag = equation.primitive.name == "while" and not min(inner)
+            return max(inner) * equation.params.get("length", 1) // (8 if is_on_a_flag else 1)
         name = equation.primitive.name
         arrays = equation.invars if name.startswith(_READING_ALL) else equation.outvars
         return 0 if name in _FREE else sum(getattr(x.aval, "size", 0) for x in arrays)
 
     return sum(map(of, jaxpr.eqns))
-
-
-def without_closure(function: Callable[..., Any], *example: Any) -> tuple[Any, list[Any], Any]:
-    """Trace a function into one that takes, as a last argument, the arrays that it closed over.
-
-    Returns that function, those arrays, and the shapes of its result.
-    """
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
-
-    def call(*arguments: Any) -> Any:
-        outputs = jax.core.eval_jaxpr(traced.jaxpr, arguments[-1], *jax.tree.leaves(arguments[:-1]))
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
-
-    return call, list(traced.consts), shapes
 
 
 def digest(value: Any) -> str:

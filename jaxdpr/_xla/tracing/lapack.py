@@ -11,6 +11,8 @@ import jax
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from jaxdpr._xla.tracing.jaxprs import as_call
+
 BLOCKING = frozenset(
     """
     cholesky eig eigh fft geqp3 geqrf hessenberg householder_product lu ormqr qr schur svd
@@ -37,6 +39,4 @@ def one_at_a_time(equation: JaxprEqn) -> JaxprEqn:
         flat = [x.reshape(-1, *x.shape[len(stack) :]) for x in arrays]
         return [x.reshape(*stack, *x.shape[1:]) for x in lax.map(lambda x: together(*x), flat)]
 
-    shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs)
-    (call,) = jax.make_jaxpr(jax.jit(one_by_one))(*shapes).eqns
-    return call.replace(invars=equation.invars, outvars=equation.outvars)
+    return as_call(equation, one_by_one)

@@ -7,19 +7,30 @@ import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxdpr._xla.machine.target import is_for_cpu
-from jaxdpr._xla.tracing.jaxprs import rewritten
+from jaxdpr._xla.selection import sorted_by_network
+from jaxdpr._xla.tracing.jaxprs import as_call, rewritten
 from jaxdpr._xla.tracing.lapack import one_at_a_time
 
+LONGEST_SORT = 24  # values; a larger network is slow to compile
 LONGEST_LOOP = 32  # passes
 LARGEST_LOOP = 4000  # operations, once unrolled; more would take long to compile
 
 
 def map_rows(function: Callable[..., Any], *rows: Any) -> Any:
-    """`vmap(function)(*rows)`. A CPU's LAPACK gets no stacks, and a GPU no short loops."""
+    """`vmap(function)(*rows)`, with the operations that are slow on the device replaced."""
     traced, shapes = jax.make_jaxpr(jax.vmap(function), return_shape=True)(*rows)
-    jaxpr = rewritten(traced.jaxpr, one_at_a_time if is_for_cpu() else _unrolled)
+    jaxpr = rewritten(traced.jaxpr, _for_a_cpu if is_for_cpu() else _unrolled)
     outputs = jax.core.eval_jaxpr(jaxpr, traced.consts, *jax.tree.leaves(rows))
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+def _for_a_cpu(equation: JaxprEqn) -> JaxprEqn:
+    if equation.primitive.name == "sort" and len(equation.invars) == 1:
+        values: Any = equation.invars[0].aval
+        axis = equation.params["dimension"]
+        if 1 < values.shape[axis] <= LONGEST_SORT and values.dtype.kind in "iuf":
+            return as_call(equation, lambda x: sorted_by_network(x, axis))
+    return one_at_a_time(equation)
 
 
 def _unrolled(equation: JaxprEqn) -> JaxprEqn:

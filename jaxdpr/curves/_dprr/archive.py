@@ -11,19 +11,20 @@ import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxdpr._xla.batching import batch_max, for_those_due, very_rare_share, when
+from jaxdpr._xla.batching import batch_max, for_those_due, when
 from jaxdpr._xla.fusion import computed_once
 from jaxdpr._xla.selection import k_smallest, marked_slots
 from jaxdpr.curves._dprr.pool import Centre, Judge, Pool, Scores, squared_distance
 
-PAGE_WIDTH = 256
+PAGE_WIDTH, LONG_CURVE_PAGE_WIDTH = 256, 64
+LONG_CURVE = 64  # levels
 MOST_PAGES = 6  # each page adds code to compile, so a larger pool gets wider pages
 
 Carry = TypeVar("Carry")
@@ -43,6 +44,8 @@ class ArchivedPool(eqx.Module):
     bounds: list[Float[Array, " column"]]
     """Lower bounds on the distance to ȳ. Infinite for curves in the front, and empty columns."""
     least_bound: Float[Array, ""]
+    parts: Scores | None = None
+    """Partial sums of the front's scores, which save most of the work on a long curve."""
 
     @classmethod
     def of(
@@ -50,7 +53,8 @@ class ArchivedPool(eqx.Module):
     ) -> Self:
         """The pool before any measurement. All distances tie, so the oldest form the front."""
         growth = capacity - len(curves)
-        pages = min(max(1, round(growth / PAGE_WIDTH)), MOST_PAGES)
+        width = PAGE_WIDTH if curves.shape[1] < LONG_CURVE else LONG_CURVE_PAGE_WIDTH
+        pages = min(max(1, round(growth / width)), MOST_PAGES)
         whole = Pool.of(curves, num_candidates, 8 * pages * math.ceil(capacity / (8 * pages)))
         bound = jnp.where(whole.occupied & (whole.slots >= front), 0, jnp.inf).astype(curves.dtype)
         first = Pool.of(curves[:front], num_candidates, front)
@@ -106,6 +110,7 @@ class ArchivedPool(eqx.Module):
             self.front.insert(curve, self.size, vacancy),
             self._put(self.bounds, leaving, bound),
             jnp.minimum(self.least_bound, bound),
+            self.parts,
         )
 
     def follow(self, level: ArrayLike, before: Centre, after: Centre) -> Self:
@@ -124,18 +129,32 @@ class ArchivedPool(eqx.Module):
             bounds[page], least = self._if_in_use(page, move, (bound, least))
         return dataclasses.replace(self, bounds=bounds, least_bound=least)
 
+    def keeping_scores(self, judge: Judge) -> Self:
+        """For noise that stays as it is. The owner must call `rescored` after each change."""
+        is_long = len(self.front.curves) >= LONG_CURVE
+        return dataclasses.replace(self, parts=judge.parts(self.front.curves)) if is_long else self
+
+    def rescored(self, judge: Judge, level: ArrayLike | None = None) -> Self:
+        if self.parts is None:
+            return self
+        since = None if level is None else (self.parts, level)
+        return dataclasses.replace(self, parts=judge.parts(self.front.curves, since))
+
     def bring_forward(self, shortlist: int, judge: Judge) -> tuple[Self, Scores]:
         """Score the front, after rebuilding it if the bounds cannot prove it has the shortlist."""
         front, nearest_behind = self.front, self.least_bound
-        scores = judge.scores(front.curves)
+        scores = judge.scores(front.curves, self.parts)
         certain = (front.occupied & ~front.candidate & (scores.distance < nearest_behind)).sum()
         # A rebuild cannot help a path that has turned NaN.
         stale = (certain < shortlist) & jnp.isfinite(nearest_behind)
-        view, archive = (front, self.bounds, nearest_behind, scores), (self.pages, self.size)
-        front, bounds, least, scores = for_those_due(
-            stale, _rebuild, view, (*archive, judge), very_rare_share()
+        view: Any
+        view, archive = (
+            (front, self.bounds, nearest_behind, self.parts, scores),
+            (self.pages, self.size),
         )
-        return type(self)(*archive, front, bounds, least), scores
+        rebuild = partial(_rebuild, pages=self.pages, size=self.size, judge=judge)
+        *view, scores = for_those_due(stale, rebuild, view)
+        return type(self)(*archive, *view), scores
 
     def with_candidates(self, candidate: Bool[Array, " slot"]) -> Self:
         return dataclasses.replace(self, front=self.front.with_candidates(candidate))
@@ -146,12 +165,12 @@ def _at_level(level: ArrayLike, *centres: Centre) -> tuple[Centre, ...]:
     return jax.tree.map(lambda x: x[level], centres)
 
 
-View = tuple[Pool, list[Array], Array, Scores]
+View = tuple[Pool, list[Array], Array, Scores | None, Scores]
 
 
 def _rebuild(view: View, pages: list[Array], size: Array, judge: Judge) -> View:
     """A front of the candidates and the nearest other curves, and fresh bounds for the rest."""
-    front, *_ = view
+    front, _, _, parts, _ = view
     curves = jnp.concatenate(pages, axis=1)
     occupied = jnp.arange(curves.shape[1], dtype=jnp.int32) < size
     candidate = jnp.zeros_like(occupied).at[front.serial].set(front.candidate)
@@ -162,7 +181,13 @@ def _rebuild(view: View, pages: list[Array], size: Array, judge: Judge) -> View:
     front = Pool(curves[:, column], candidate[column], column, front.size, front.num_candidates)
     bound = _round_down(distance, len(curves)).at[column].set(jnp.inf)
     scores = Scores(distance[column], scores.loglik[column])
-    return front, jnp.split(bound, len(pages)), bound.min(), scores
+    return (
+        front,
+        jnp.split(bound, len(pages)),
+        bound.min(),
+        parts and judge.parts(front.curves),
+        scores,
+    )
 
 
 def _round_down(total: Array, terms: int = 1) -> Array:

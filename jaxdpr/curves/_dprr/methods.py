@@ -21,9 +21,10 @@ from jaxdpr._protocol import Method
 from jaxdpr._xla.batching import batch_max, when
 from jaxdpr._xla.reductions import LONGEST_UNROLLED
 from jaxdpr.curves import _priors as priors
+from jaxdpr.curves._belief import Belief
 from jaxdpr.curves._dprr.archive import PAGE_WIDTH, ArchivedPool
 from jaxdpr.curves._dprr.candidates import Candidates
-from jaxdpr.curves._dprr.pool import AnyPool, Centre, Pool
+from jaxdpr.curves._dprr.pool import AnyPool, Centre, Judge, Pool
 from jaxdpr.curves._dprr.transitions import posterior, posterior_mean, regenerate, resample
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._methods import CurveMethod, CurveState
@@ -155,7 +156,12 @@ class DPR(DP):
             pool = Pool.of(curves, most, capacity)
         else:
             pool = ArchivedPool.of(curves, most, capacity, front)
+            if np.ndim(sigma := self.assume(known).sigma) == 0 and sigma is not None:
+                pool = pool.keeping_scores(Judge.of(Belief.empty(known.levels), sigma))
         return pool.with_candidates(pool.front.slots < self.num_candidates)
+
+    def _judge(self, known: Known, belief: Belief) -> Judge:
+        return Judge.of(belief, known.likelihood, self.weighted_distance)
 
     @in_measured_region
     def tell(
@@ -168,7 +174,10 @@ class DPR(DP):
     def _measure(self, state: CurveState, level: Array, y: Array) -> CurveState:
         belief = state.belief.update(level, y)
         before, after = (Centre.of(b, self.weighted_distance) for b in (state.belief, belief))
-        return CurveState(state.known, belief, state.pool.follow(level, before, after))
+        pool = state.pool.follow(level, before, after)
+        return CurveState(
+            state.known, belief, pool.rescored(self._judge(state.known, belief), level)
+        )
 
     def _regenerate(self, state: CurveState, n: Array) -> CurveState:
         """The pool of DP-R never grows."""
@@ -253,7 +262,8 @@ class DPRR(DPR):
         settings = self.regenerate_threshold, self.regenerate_decay, n, self.weighted_distance
 
         def grow(pool: AnyPool) -> AnyPool:
-            return regenerate(pool, state.belief, state.known.increasing, *settings)
+            pool = regenerate(pool, state.belief, state.known.increasing, *settings)
+            return pool.rescored(self._judge(state.known, state.belief))
 
         due = jnp.asarray(n % self.regenerate_every == 0)
         return dataclasses.replace(state, pool=when(due, grow, state.pool))

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxdpr._numbers import checks
-from jaxdpr._xla.reductions import add_up, weighted_squares
-from jaxdpr._xla.selection import last_argmax
+from jaxdpr._xla.reductions import add_up, parts_of_squares, weighted_squares
+from jaxdpr._xla.selection import last_argmax, next_slots
 from jaxdpr.curves._belief import Belief
 from jaxdpr.curves._noise.outcomes import Outcome
 
@@ -75,8 +75,15 @@ class Judge(NamedTuple):
         each = self.outcome.log_likelihood(curves, self.centre.mean[:, None])
         return add_up(self.weight[:, None] * each)
 
-    def scores(self, curves: Float[Array, "level curve"]) -> Scores:
+    def parts(self, curves: Float[Array, "level curve"], since: Any = None) -> Scores:
+        """Partial sums of the scores under normal noise; see `parts_of_squares`."""
         mean, weight = self.centre
+        return parts_of_squares(curves, mean, Scores(weight, self.weight), since)
+
+    def scores(self, curves: Float[Array, "level curve"], parts: Scores | None = None) -> Scores:
+        mean, weight = self.centre
+        if parts is not None:
+            return weighted_squares(curves, mean, Scores(weight, self.weight), parts)
         if self.outcome is None:  # both are sums of the same squares
             return squared_distance(curves, mean, Scores(weight, self.weight))
         return Scores(squared_distance(curves, mean, weight), self.loglik(curves))
@@ -91,6 +98,9 @@ class AnyPool(Protocol):
 
     def follow(self, level: ArrayLike, before: Centre, after: Centre) -> Self:
         """The pool after a measurement of `level` has moved the centre."""
+
+    def rescored(self, judge: Judge, level: ArrayLike | None = None) -> Self:
+        """The pool with any scores that it keeps renewed, at one `level` or at all."""
 
     def gap(self, curve: Float[Array, " level"]) -> Float[Array, ""]:
         """The sum of squared differences from `curve` to the nearest curve of the pool."""
@@ -166,6 +176,9 @@ class Pool(eqx.Module):
     def follow(self, level: ArrayLike, before: Centre, after: Centre) -> Self:
         return self
 
+    def rescored(self, judge: Judge, level: ArrayLike | None = None) -> Self:
+        return self
+
     def gap(self, curve: Float[Array, " level"]) -> Float[Array, ""]:
         distance = squared_distance(self.curves, curve, jnp.ones_like(curve))
         return jnp.where(self.occupied, distance, jnp.inf).min()
@@ -181,7 +194,7 @@ class Pool(eqx.Module):
 
         def close_up(columns: Array, newest: ArrayLike) -> Array:
             slots = jnp.broadcast_to(self.slots, columns.shape)
-            moved = jnp.where(slots == size - 1, newest, jnp.roll(columns, -1, axis=-1))
+            moved = jnp.where(slots == size - 1, newest, next_slots(columns))
             return jnp.where((vacancy <= slots) & (slots < size), moved, columns)
 
         curves, candidate = close_up(self.curves, curve[:, None]), close_up(self.candidate, False)

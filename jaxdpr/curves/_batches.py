@@ -89,7 +89,8 @@ class InBatches(Method):
     def _for_sharing(self, known: Known, is_watched: bool) -> Method:
         if type(self) is not InBatches:
             return self
-        return dataclasses.replace(self, method=self.method._for_sharing(known, is_watched=True))
+        shared: Any = self.method._for_sharing(known, is_watched=True)
+        return dataclasses.replace(self, method=shared)
 
     def init(self, key: PRNGKeyArray, known: Known) -> Planned:
         own = self.method.init(key, known)

@@ -92,7 +92,8 @@ class Normal(CurveMethod):
         precision = jnp.where(state.belief.count > 0, state.belief.weight / state.known.sigma**2, 0)
 
         def take_in(level: Array, moments: Any) -> Any:
-            return condition(*moments, level, state.belief.mean[level], precision[level])
+            mean, covariance = moments
+            return condition(mean, covariance, level, state.belief.mean[level], precision[level])
 
         prior = tuple(jax.tree.leaves(self._prior(state.known.levels)))
         return Gaussian(*lax.fori_loop(0, state.known.levels, take_in, prior))

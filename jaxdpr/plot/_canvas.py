@@ -77,10 +77,16 @@ def _legend_below(ax: Axes, entries: int) -> None:
     labels = ax.xaxis.get_tightbbox() or ax.bbox
     drop = max(ax.bbox.y0 - labels.y0, 0) / figure.dpi + LEGEND_GAP / 72
     below = ax.transAxes + ScaledTranslation(0, -drop, figure.dpi_scale_trans)
-    look = {"frameon": False, "borderaxespad": 0, "borderpad": 0, "columnspacing": 1.2}
+    look: dict[str, Any] = {
+        "frameon": False,
+        "borderaxespad": 0,
+        "borderpad": 0,
+        "columnspacing": 1.2,
+    }
+    look["handlelength"] = 2.8  # which shows the dashes on either side of a marker
     look["fontsize"] = "x-small" if entries > MANY_ENTRIES else "small"
     for columns in range(min(entries, MOST_COLUMNS), 0, -1):
-        anchor = {"bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+        anchor: dict[str, Any] = {"bbox_to_anchor": (0.5, 0), "bbox_transform": below}
         box = ax.legend(loc="upper center", ncols=columns, **anchor, **look).get_window_extent()
         if box.width <= ax.bbox.width:
             break

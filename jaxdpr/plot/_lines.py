@@ -73,14 +73,16 @@ def draw_lines(
     lines = list(_lines(summary, list(summary.dims[: len(others)])))
     labelled = evenly_chosen(len(lines), MOST_LEGEND_ENTRIES)
     is_named = ALGORITHM in summary.coords
-    groups = [one[ALGORITHM].item() if is_named else index[:1] for index, one, _ in lines]
+    groups: list[Any] = [
+        one[ALGORITHM].item() if is_named else index[:1] for index, one, _ in lines
+    ]
     own = colors_of(list(dict.fromkeys(groups)) if is_named else [], colors)
     for number, ((_, one, name), look) in enumerate(zip(lines, _styles(groups, own), strict=True)):
         low, centre, high = limits = _limits(one, band)
         name = [plain(groups[number]), *name] if is_named else name
         if np.isnan(centre[-1]):
             name = [*name, f"non-finite paths: {one.sel(statistic='nonfinite').values[-1]:,.0f}"]
-        usual = {
+        usual: dict[str, Any] = {
             "color": cycled.get(groups[number]),
             "label": ", ".join(name) if name and number in labelled else None,
             "marker": "." if len(x) <= MOST_MARKERS else None,

@@ -93,7 +93,7 @@ def _draw_map(
     finite = table[np.isfinite(table)]
     wide = finite.size and 0 < WIDEST_LINEAR_RANGE * finite.min() < finite.max()
     ax = axes(ax)
-    usual = {
+    usual: dict[str, Any] = {
         "cmap": mpl.colormaps["viridis"].with_extremes(bad="0.85"),
         "norm": "log" if wide and style.get("vmin", 1) > 0 else "linear",
         "origin": "lower",

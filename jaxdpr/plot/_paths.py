@@ -56,7 +56,7 @@ def curve(
         return np.where(np.isfinite(values), values, np.nan)[order]
 
     estimate, ax = by_level("estimate", estimate), axes(ax)
-    look = {"linewidth": 2, "label": plain(label), "zorder": 3} | line_style(style)
+    look: dict[str, Any] = {"linewidth": 2, "label": plain(label), "zorder": 3} | line_style(style)
     color = ax.plot(x, estimate, **look)[0].get_color()
     if interval is not None:
         low, high = (by_level("interval", end) for end in interval)
@@ -150,7 +150,7 @@ def actions(replay: Replay, ax: Axes | None = None, **style: Any) -> Axes:
     for index, column in enumerate(columns):
         label = f"coordinate {index}" if len(columns) > 1 else None
         dense = asked.size > MOST_VECTOR_POINTS
-        look = {
+        look: dict[str, Any] = {
             "linestyle": "",
             "marker": ".",
             "markersize": 3,

@@ -31,7 +31,7 @@ def test_ocba_needs_a_quarter_of_the_samples_as_published():
     result = jd.run(TEN, methods, steps=3900, paths=paths, record=[1100], progress=False)
     ocba, equal = result["correct"].mean("path").values
     margin = 3 * (0.99 * 0.01 / paths) ** 0.5
-    assert ocba[0] > 0.985 - margin
+    assert ocba[0] > 0.99 - margin
     assert equal == pytest.approx([0.89, 0.99], abs=3 * margin)
 
 

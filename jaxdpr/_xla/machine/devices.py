@@ -109,7 +109,8 @@ def _zeros(shapes: tuple[jax.ShapeDtypeStruct, ...]) -> Callable[[], list[jax.Ar
 
 def first_on_host(array: jax.Array, count: int) -> np.ndarray:
     """The first entries of an array. A GPU sends only those, and a CPU copies nothing."""
-    return np.asarray(array if array.device.platform == "cpu" else array[:count])[:count]
+    (device,) = array.devices()
+    return np.asarray(array if device.platform == "cpu" else array[:count])[:count]
 
 
 def find_hardware() -> Hardware:

@@ -114,7 +114,7 @@ def _figures(values: np.ndarray, sign: int, chance: float) -> np.ndarray:
     # At [..., i, j], the least by which method i trails method j.
     trails = np.stack([_lower_bound(loss[..., [i], :] - loss, chance) for i in range(count)], -2)
     could_be_best = finite & ~(finite[..., None, :] & (trails > 0)).any(-1)
-    at_most = np.max(-trails, -2, where=could_be_best[..., None], initial=0)
+    at_most = np.max(0 - trails, -2, where=could_be_best[..., None], initial=0)
     return np.concatenate([place, could_be_best, sign * mean, se, *behind, at_most], -1)
 
 

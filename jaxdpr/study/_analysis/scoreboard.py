@@ -97,7 +97,7 @@ LATEX = Markup(
     r"${} \pm {}$",
     r"({})$\,\times\,10^{{{}}}$",
     r"{{\boldmath\bfseries {}}}",
-    r"$^\dagger${}",
+    r"$^\dagger$\,{}",
 )
 
 
@@ -146,7 +146,7 @@ class Scoreboard:
 
         columns = zip(*self.rows, strict=True)
         align = ["right" if any(isinstance(x, Score) for x in own) else "left" for own in columns]
-        header, *rows = (list(map(write, row)) for row in (self.header, *self.rows))  # type: ignore[arg-type]
+        header, rows = list(map(write, self.header)), [list(map(write, row)) for row in self.rows]
         return str(tabulate(rows, header, markup.layout, disable_numparse=True, colalign=align))
 
 
@@ -194,7 +194,7 @@ def table(
         )
     keys = [key for dim in cells for key in keys_along(whole[0], dim)]
     labels = {key: (whole[0][key].values, cells.index(whole[0][key].dims[0])) for key in keys}
-    rows = [
+    rows: list[list[Any]] = [
         [name] * (len(names) > 1)
         + [label_text(values[cell[axis]]) for values, axis in labels.values()]
         + [own.get((cell, rival), "") for rival in rivals]

@@ -78,7 +78,8 @@ def plan(
             "A NumPy generator is run only once, when the study is compiled.",
             stacklevel=3,
         )
-    variables = find_variables(programs, {**problem.dims, **dims})
+    named = {k: v for p in programs for k, v in p.cells[0].problem.dims.items()}
+    variables = find_variables(programs, named | dims)
     check_names(variables, axes)
     section = section_size(len(record)) if keep == "summaries" else None
     settings = {

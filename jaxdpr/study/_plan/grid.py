@@ -115,7 +115,7 @@ def _parse_points(dim: str, keys: tuple[str, ...], given: Any) -> Axis:
         given = dict(zip(index, zip(*columns, strict=True), strict=True))
     labels, points = _labelled(keys, given)
     for point in points:
-        if isinstance(point, str) or not np.iterable(point) or len(point) != len(keys):
+        if isinstance(point, str) or not np.iterable(point) or len([*point]) != len(keys):
             raise ValueError(
                 f"each point of grid[{keys!r}] needs {len(keys)} values, got {point!r}"
             )

@@ -6,7 +6,10 @@ from . import (
     stepsizes as stepsizes,
     study as study,
 )
-from .isotonic import isotonic_regression as isotonic_regression
+from .isotonic import (
+    concave_regression as concave_regression,
+    isotonic_regression as isotonic_regression,
+)
 from .study import (
     Method as Method,
     Problem as Problem,

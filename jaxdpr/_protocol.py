@@ -93,6 +93,10 @@ class Method(Described):
         """Facts about the state to record beside the problem's metrics."""
         return {}
 
+    def _resolves(self, error: Any, spacing: float) -> bool:
+        """Whether floats of this relative spacing let it tell errors of these sizes."""
+        return True
+
     def _for_sharing(self, known: Any, is_watched: bool) -> "Method":
         """A method with the same results, whose structure similar ones share, and so their program.
 

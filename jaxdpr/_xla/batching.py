@@ -4,6 +4,7 @@ None of these changes a result. Each tells XLA how to lay out work across a batc
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from jaxdpr._xla.loops import repeat_while
 from jaxdpr._xla.machine.target import is_for_cpu
 from jaxdpr._xla.tracing.jaxprs import equations, operations
 
+LANE_POINTS = 2**13
 GPU_SHARE = 128  # `for_those_due` serves one path in this many at a time
 PASS_OPERATIONS, KERNEL_OPERATIONS = 10_000, 100  # what a CPU could do in the time of each overhead
 
@@ -75,6 +77,38 @@ def paths_last(function: Function) -> Function:
         return differentiable(*arrays)
 
     return wrapper  # type: ignore[return-value]
+
+
+def in_lanes(function: Callable[..., Any], rows: tuple[Array, ...], *shared: Array) -> Any:
+    """`function(*rows, *shared)` in float64, for one that takes and gives points × problems.
+
+    The rows have their points last, under any batch and any `vmap`. A CPU takes a few problems at
+    a time: they stay in its cache, and wait only for the slowest of those few.
+    """
+
+    @custom_vmap
+    def on_any_batch(rows: tuple[Array, ...], shared: tuple[Array, ...]) -> Any:
+        shape, count = rows[0].shape, math.prod(rows[0].shape[:-1])
+        tiles = -(-count * shape[-1] // LANE_POINTS) if is_for_cpu() else 1
+        lanes = -(-count // min(tiles, count))
+
+        def tiled(x: Array) -> Array:
+            x = jnp.pad(x.reshape(count, -1), ((0, -count % lanes), (0, 0)), "edge")
+            return x.reshape(-1, lanes, shape[-1]).swapaxes(1, 2)
+
+        def untiled(x: Array) -> Array:
+            return x.swapaxes(1, 2).reshape(-1, shape[-1])[:count].reshape(shape)
+
+        with jax.enable_x64():
+            results = lax.map(lambda tile: function(*tile, *shared), tuple(map(tiled, rows)))
+            return jax.tree.map(untiled, results)
+
+    @on_any_batch.def_vmap
+    def rule(size: int, batched: Any, rows: Any, shared: Any) -> tuple[Any, Any]:
+        results = on_any_batch(_stretched(size, batched[0], rows), shared)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return on_any_batch(rows, shared)
 
 
 def in_row_order(array: Array) -> Array:

@@ -87,9 +87,11 @@ def is_fusable(jaxpr: Jaxpr) -> bool:
     )
 
 
-def fused_scan(step: Callable[[Any, Any], Any], state: Any, rows: Any, unroll: int = 1) -> Any:
+def fused_scan(
+    step: Callable[[Any, Any], Any], state: Any, rows: Any, unroll: int = 1, reverse: bool = False
+) -> Any:
     """`lax.scan`, as one kernel where it can be one."""
-    return fuse_loop(lambda: lax.scan(step, state, rows, unroll=unroll))
+    return fuse_loop(lambda: lax.scan(step, state, rows, unroll=unroll, reverse=reverse))
 
 
 def by_device(*rows: Array, cpu: RowFunction, elsewhere: RowFunction, tile: int) -> Any:

@@ -22,13 +22,13 @@ def save(options: argparse.Namespace, result: Any) -> list[str]:
     """Write the plot, and return notes on what it lacks."""
     figure = Figure(figsize=(6.4, 4.2), layout="constrained")
     draw = {"fit": _curves, "suggest": _advice, "smooth": _series, "target": _line}
-    draw[options.command](figure, result, options)
+    (_surfaces if hasattr(result, "surfaces") else draw[options.command])(figure, result, options)
     with warnings.catch_warnings(record=True, action="always") as caught:
         figure.savefig(options.plot, dpi=150)
     notes = []
     if any("Glyph" in str(warning.message) for warning in caught):
         notes.append("The plot's font lacks some letters of the names.")
-    if len(getattr(result, "curves", None) or getattr(result, "series", ())) > MOST_PANELS:
+    if any(len(getattr(result, key, ())) > MOST_PANELS for key in ("curves", "series", "surfaces")):
         notes.append(f"The plot shows the first {MOST_PANELS} groups.")
     return notes
 
@@ -83,6 +83,15 @@ def _curves(figure: Figure, result: Any, options: argparse.Namespace) -> dict[st
         ax.set_title(plain(name) if "group" in result.names else "")
         panels[name] = finish(ax, result.names["x"], result.response)
     return panels
+
+
+def _surfaces(figure: Figure, result: Any, options: argparse.Namespace) -> None:
+    from jaxdpr.plot._maps import surface  # which loads xarray
+
+    shown, names = list(result.surfaces.items())[:MOST_PANELS], result.names
+    for (name, own), ax in zip(shown, _panels(figure, len(shown)), strict=True):
+        surface(result.levels, own.fit, ax, names=(names["x"], names["x2"], result.response))
+        ax.set_title(plain(name) if "group" in names else "")
 
 
 def _advice(figure: Figure, result: Any, options: argparse.Namespace) -> None:

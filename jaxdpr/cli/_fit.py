@@ -15,17 +15,27 @@ from jaxdpr.cli._output import (
     shown_rows,
     table,
 )
+from jaxdpr.cli._surface import report_surface
 from jaxdpr.data._fit import Fit, fit
+from jaxdpr.data._surface import SurfaceFit
 from jaxdpr.data._wording import plain, rounded, some
 
-OPTIONS = "x y weight trials group decreasing sigma confidence keep_wild"
+OPTIONS = "x y weight trials group diminishing sigma confidence keep_wild"
 
 Readings = dict[str, dict[str, list[dict[str, float]]]]
 """For "at" and "reach", and for each group, the points that were asked for."""
 
 
 def main(options: argparse.Namespace) -> None:
-    result = fit(options.file, **shared_options(options, *OPTIONS.split()))
+    if len(options.x) > 1 and (options.at or options.reach):
+        raise ValueError(
+            "--at and --reach are for one --x; --json and --out give the whole surface"
+        )
+    given = shared_options(options, *OPTIONS.split())
+    result = fit(options.file, decreasing=_directions(options), **given)
+    if isinstance(result, SurfaceFit):
+        report_surface(options, result)
+        return
     readings = _readings(result, options)
     result = dataclasses.replace(result, notes=result.notes + _beyond(result, readings))
     report(
@@ -35,6 +45,15 @@ def main(options: argparse.Namespace) -> None:
         lambda common: _as_json(result, readings, common),
         lambda: _as_columns(result, readings),
     )
+
+
+def _directions(options: argparse.Namespace) -> bool | list[bool]:
+    if options.falls_with is None:
+        return options.decreasing
+    falls = [x.strip().casefold() == options.falls_with.strip().casefold() for x in options.x]
+    if options.decreasing or not any(falls):
+        raise ValueError(f"--falls-with takes one of {options.x}, in place of --decreasing")
+    return falls if len(falls) > 1 else True
 
 
 def _readings(result: Fit, options: argparse.Namespace) -> Readings:

@@ -136,7 +136,10 @@ def _table_command(commands: Any, name: str, summary: str, example: str, keys: s
     epilog = f"example:\n  jaxdpr {name} {example}"
     command = commands.add_parser(name, help=summary, description=summary, epilog=epilog)
     command.add_argument("file", metavar="FILE", help="a CSV, TSV or workbook; it is only read")
-    if name != "smooth":
+    if name == "fit":
+        about = "the column of levels; give two for a surface"
+        command.add_argument("--x", metavar="COL", required=True, action="append", help=about)
+    elif name != "smooth":
         command.add_argument("--x", metavar="COL", required=True, help="the column of levels")
     command.add_argument("--y", metavar="COL", required=True, help="the column of measured values")
     yield command
@@ -162,6 +165,7 @@ def _add_curve_options(command: Any) -> None:
     add("--weight", metavar="COL", help="the column of weights, such as days averaged in a row")
     add("--group", metavar="COL", help="the column of names, with one curve for each")
     add("--decreasing", action="store_true", help="y falls as x grows (by default, it rises)")
+    add("--diminishing", action="store_true", help="each further unit of x moves y less")
     _add_for_groups(command, "--sigma", "the standard deviation of one measurement (estimated)")
 
 
@@ -185,6 +189,8 @@ def _add_fit(commands: Any) -> None:
         "levels, fit, low and high",
     ) as command:
         _add_curve_options(command)
+        about = "y falls as this x grows, and rises with the other"
+        command.add_argument("--falls-with", metavar="COL", help=about)
         several = {"type": number, "nargs": "+", "action": "extend"}
         command.add_argument("--at", metavar="X", help="also predict y at these x", **several)
         about = "also find the x at which the curve reaches these y, such as an ED50"

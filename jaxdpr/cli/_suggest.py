@@ -12,7 +12,7 @@ from jaxdpr.data._wording import rounded
 
 OPTIONS = (
     "x y weight trials group decreasing budget unit_cost price revenue target least most sigma "
-    "y_range pending keep_wild"
+    "diminishing y_range pending keep_wild"
 )
 
 

@@ -65,3 +65,10 @@ from ._regions import (
     in_measured_region as in_measured_region,
     start_each_region as start_each_region,
 )
+from ._shapes import (
+    Diminishing as Diminishing,
+    Monotone as Monotone,
+    Ordered as Ordered,
+    Shape as Shape,
+    Surface as Surface,
+)

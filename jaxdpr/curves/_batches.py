@@ -86,6 +86,9 @@ class InBatches(Method):
     def check(self, known: Known) -> None:
         self.method.check(known)
 
+    def _resolves(self, error: Any, spacing: float) -> bool:
+        return self.method._resolves(error, spacing)
+
     def _for_sharing(self, known: Known, is_watched: bool) -> Method:
         if type(self) is not InBatches:
             return self

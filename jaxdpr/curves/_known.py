@@ -7,9 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxdpr.curves._decisions.objectives import Objective
+from jaxdpr.curves._decisions.objectives import Curves, Objective
 from jaxdpr.curves._noise.model import Noise
 from jaxdpr.curves._noise.outcomes import Outcome
+from jaxdpr.curves._shapes import Monotone, Shape
 
 
 class Known(eqx.Module):
@@ -27,6 +28,7 @@ class Known(eqx.Module):
         outcome: `Binomial` or `Poisson`, if the measurements are known to be so.
         positions: Where the levels lie; None if they are evenly spaced.
         measurable: The places that may be measured; None if all may.
+        shaped: The shape of each curve, such as `Monotone` or `Diminishing`.
     """
 
     levels: int = eqx.field(static=True)
@@ -38,6 +40,7 @@ class Known(eqx.Module):
     outcome: Outcome | None = None
     positions: Float[ArrayLike, "*region level"] | None = None
     measurable: Bool[ArrayLike, "*region level"] | None = None
+    shaped: Shape = eqx.field(default=Monotone(), kw_only=True)
     stated_sigma: Float[ArrayLike, "*region level"] | None = None
     """Where `sigma` is None, the σ of those places for which a user gave it, and NaN elsewhere."""
     noise: Noise | None = None
@@ -62,6 +65,10 @@ class Known(eqx.Module):
     def open(self) -> Bool[Array, "*region level"]:
         """Whether each place may be measured."""
         return jnp.broadcast_to(True if self.measurable is None else self.measurable, self.shape)
+
+    def fit(self, mean: Curves, weight: Curves) -> Curves:
+        """The curve of the known shape and direction that is nearest to these means."""
+        return self.shaped.fit(mean, weight, self.increasing, self.positions)
 
     @property
     def learns_noise(self) -> bool:

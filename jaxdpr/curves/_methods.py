@@ -18,10 +18,11 @@ from jaxdpr.curves._known import Known
 from jaxdpr.curves._noise.current import current_noise
 from jaxdpr.curves._noise.model import Noise
 from jaxdpr.curves._noise.outcomes import Outcome
-from jaxdpr.curves._noise.windows import window_interval
+from jaxdpr.curves._noise.windows import box_interval, window_interval
 from jaxdpr.curves._policies.policy import Knowledge, Policy, RoundRobin
 from jaxdpr.curves._posterior import Posterior
 from jaxdpr.curves._regions import in_each_region, in_measured_region, start_each_region
+from jaxdpr.curves._shapes import Shape, Surface
 
 UNMEASURED_WEIGHT = 1e-6  # gives an unmeasured level a standard error of 1,000σ
 NORMAL_95 = 1.959964
@@ -53,16 +54,20 @@ class CurveMethod(Method):
         sigma: The noise to assume: one number, one a place, or "estimate". By default it is the
             problem's, and is estimated if the problem has no single σ and no `outcome`.
         outcome: `Binomial` or `Poisson`, for an `Advisor`. In a study, it is the problem's.
+        shaped: The `Shape` to assume; by default the problem's.
     """
 
     policy: Policy = eqx.field(default=RoundRobin(), kw_only=True)
     sigma: Any = eqx.field(default=None, converter=checks.real, kw_only=True)
     outcome: Outcome | None = eqx.field(default=None, kw_only=True)
+    shaped: Shape | None = eqx.field(default=None, kw_only=True)
 
     assumes_monotone: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         checks.instance("policy", self.policy, Policy)
+        if self.shaped is not None:
+            checks.instance("shaped", self.shaped, Shape)
         if isinstance(self.sigma, str):
             if self.sigma != "estimate":
                 raise ValueError(f"sigma must be a number or 'estimate', got {self.sigma!r}")
@@ -83,10 +88,20 @@ class CurveMethod(Method):
                 f"problem outcome={name}(), which also checks its entries"
             )
         checks.one_a_place("sigma", self.sigma, known.shape)
-        self.policy.check(self.assume(known))
+        assumed = self.assume(known)
+        if assumed.shaped.is_chain and not known.shaped.is_chain:
+            raise ValueError(
+                f"the method assumes {assumed.shaped!r}, but the levels of {known.shaped!r} are "
+                "not in one line. RawMeans assumes no shape"
+            )
+        assumed.shaped.check(known.shape)
+        known.shaped.check_objective(getattr(self.policy, "objective", None))
+        self.policy.check(assumed)
 
     def assume(self, known: Known) -> Known:
         """`known`, with the method's own settings in place of the problem's where it has any."""
+        if self.shaped is not None:
+            known = dataclasses.replace(known, shaped=self.shaped)
         if self.sigma is None and self.outcome is None:
             return known
         sigma = None if isinstance(self.sigma, str) else self.sigma
@@ -156,12 +171,23 @@ class CurveMethod(Method):
         They come from the measurements and the direction of the curve, and not from any prior.
         """
         checks.within("level", level, 0, 1, "()")
-        belief, noise, increasing = state.belief, self.noise(state), state.known.increasing
-        settings = {"increasing": increasing, "pooling": self.assumes_monotone}
-        low, high = window_interval(belief, noise, level, **settings)
+        belief, noise, known = state.belief, self.noise(state), state.known
+        if self.assumes_monotone and isinstance(known.shaped, Surface):
+            grid = {
+                "sizes": known.shaped.sizes,
+                "rising": known.shaped.directions(known.increasing),
+            }
+            low, high = box_interval(belief, noise, level, **grid)
+        else:
+            pooling = self.assumes_monotone and known.shaped.is_chain
+            low, high = window_interval(
+                belief, noise, level, increasing=known.increasing, pooling=pooling
+            )
         if not self.assumes_monotone:
             return low, high
-        fit = belief.fit(increasing)  # data that are far from monotone would cross the bounds
+        fit = known.fit(
+            belief.mean, belief.weight
+        )  # data far from the shape would cross the bounds
         return jnp.fmin(low, fit), jnp.fmax(high, fit)
 
     def total_error(
@@ -193,13 +219,13 @@ class _FromMeans(CurveMethod):
 class Isotonic(_FromMeans):
     """The method that estimates each curve by the isotonic regression of its means.
 
-    Each level is weighted by its count. In a fleet, a region that has not been measured is taken to
-    be flat, at the mean of all measurements.
+    The fit has the problem's `Shape`, and weighs each level by its count. In a fleet, a region that
+    has not been measured is taken to be flat, at the mean of all measurements.
     """
 
     @in_each_region
     def _curve(self, state: CurveState) -> Float[Array, " level"]:
-        return state.belief.fit(state.known.increasing)
+        return state.known.fit(state.belief.mean, state.belief.weight)
 
 
 class RawMeans(_FromMeans):

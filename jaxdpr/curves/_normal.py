@@ -18,6 +18,7 @@ from jaxdpr.curves._methods import CurveMethod, CurveState
 from jaxdpr.curves._regions import in_each_region, in_measured_region, start_each_region
 
 ROUNDING = 1e-6  # of the largest variance: what a covariance may be off by
+LOST = 0.01  # the share of a posterior variance that rounding may take
 
 
 class Normal(CurveMethod):
@@ -53,6 +54,11 @@ class Normal(CurveMethod):
         checks.one_a_place("mean", self.mean, (known.levels,))
         if (shape := np.shape(self.covariance)) != (known.levels,) * len(shape):
             raise ValueError(f"covariance has shape {shape}, and the problem {known.levels} levels")
+
+    def _resolves(self, error: Any, spacing: float) -> bool:
+        """A correlated posterior's variances are differences of the prior's."""
+        least = np.min(error, where=error > 0, initial=np.inf)
+        return not self._is_correlated or spacing * np.max(self.covariance) < LOST * least**2
 
     def _prior(self, levels: int) -> Gaussian:
         mean = jnp.broadcast_to(jnp.asarray(self.mean, float), levels)

@@ -1,5 +1,6 @@
 """A curve, or the curves of a fleet, to be learnt from noisy measurements."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,9 +15,17 @@ from jaxdpr._protocol import Method, Problem
 from jaxdpr._xla.random_bits import ordinary_key
 from jaxdpr._xla.reductions import sum_of_squares
 from jaxdpr._xla.tracing.fresh import fresh_jit
-from jaxdpr.curves._decisions.objectives import Best, Decision, FleetCost, Objective, as_tuples
+from jaxdpr.curves._decisions.objectives import (
+    Best,
+    Decision,
+    FleetCost,
+    Objective,
+    Price,
+    as_tuples,
+)
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._noise.outcomes import Outcome, Recorded, measure, step_keys
+from jaxdpr.curves._shapes import Monotone, Shape, Surface
 
 Truth = Float[ArrayLike, "*region level"] | Callable[[PRNGKeyArray], Float[Array, "*region level"]]
 Sampler = Callable[[PRNGKeyArray, tuple[int, ...]], Array]
@@ -34,6 +43,7 @@ class _Curves(Problem):
     measurable: Bool[ArrayLike, "*region level"] | None = eqx.field(
         default=None, converter=lambda x: x if x is None else np.asarray(x), kw_only=True
     )
+    shaped: Shape | None = eqx.field(default=None, kw_only=True)
     recorded: Recorded | None = eqx.field(default=None, kw_only=True)
 
     if TYPE_CHECKING:  # stored or computed; mypy would take an `AbstractVar` for a field
@@ -55,6 +65,10 @@ class _Curves(Problem):
         if self.objective is not None:
             checks.instance("objective", self.objective, Objective)
             self.objective.check(self.shape)
+        if self.shaped is not None:
+            checks.instance("shaped", self.shaped, Shape)
+            self.shaped.check(self.shape)
+            self.shaped.check_objective(self.objective)
 
     def _check_noise(self) -> None:
         if self.noise_sampler is not None:
@@ -92,7 +106,9 @@ class _Curves(Problem):
         regions, levels = self.shape[0] if len(self.shape) == 2 else None, self.shape[-1]
         sigma = None if np.ndim(self.sigma) else self.sigma
         told = self.objective, self.outcome, self._positions, self.measurable
-        return Known(levels, self.direction, sigma, steps, regions, *told)
+        return Known(
+            levels, self.direction, sigma, steps, regions, *told, shaped=self.shaped or Monotone()
+        )
 
     def magnitudes(self, method: Method, steps: int) -> tuple[Any, Any]:
         truth = np.asarray(fresh_jit(_one_truth)(self) if callable(self.truth) else self.truth)
@@ -170,6 +186,7 @@ class NoisyCurve(_Curves):
         outcome: `Binomial(trials)` or `Poisson()`, in place of `sigma`.
         positions: Where the levels lie, such as the doses; evenly spaced by default.
         measurable: Whether each level may be measured; all may by default.
+        shaped: The `Shape` that methods are told, such as `Diminishing()`; `Monotone()` by default.
     """
 
     increasing: bool | None = eqx.field(default=None, static=True)
@@ -186,7 +203,48 @@ class NoisyCurve(_Curves):
             if self.increasing is None and isinstance(self.objective, Best)
             else self.increasing
         )
-        self.direction = _direction_of(self.truth) if given is None else bool(given)
+        self.direction = _direction_of(self.truth, self.shaped) if given is None else bool(given)
+
+    @classmethod
+    def surface(
+        cls,
+        truth: Float[ArrayLike, "..."],
+        sigma: Any = None,
+        increasing: Any = None,
+        **options: Any,
+    ) -> Self:
+        """The problem of learning a response to several inputs, which is monotone in each.
+
+        Its levels are the entries of `truth`, in the order of `ravel`. An array for `sigma`,
+        `measurable` or the `units` of a `Price` has the same form as `truth`. By default the units
+        are those of all inputs together, each counted from one.
+
+        Args:
+            truth: The mean response, with an axis for each input.
+            increasing: One direction, or one an axis; by default those of the truth. The first says
+                whether the response is a benefit.
+        """
+        checks.finite("truth", truth, ndim=None)
+        sizes = np.shape(truth)
+        if increasing is None:
+            increasing = [_direction_of(np.moveaxis(truth, x, -1)) for x in range(len(sizes))]  # type: ignore[arg-type]
+        each = increasing if isinstance(increasing, tuple | list) else [increasing] * len(sizes)
+        if len(sizes) < 2 or len(each) != len(sizes):
+            raise ValueError(
+                f"truth needs two axes or more, and each a direction; got shape {sizes}"
+            )
+        for direction in each:
+            checks.boolean("increasing", direction)
+
+        def flat(values: Any) -> Any:
+            return np.ravel(values) if np.shape(values) == sizes else values
+
+        if isinstance(price := options.get("objective"), Price):
+            units = (np.indices(sizes) + 1).sum(0) if price.units is None else price.units
+            options["objective"] = dataclasses.replace(price, units=flat(units))
+        options["measurable"] = flat(options.get("measurable"))
+        shaped = Surface(sizes, tuple(x for x, own in enumerate(each) if own != each[0]))
+        return cls(flat(truth), flat(sigma), each[0], shaped=shaped, **options)
 
     @classmethod
     def from_samples(cls, runs: Float[ArrayLike, "level run"], **options: Any) -> Self:
@@ -220,7 +278,7 @@ class Fleet(_Curves):
         increasing: False for costs that fall; True for benefits that rise, whose sum is maximised.
         noise_sampler: A function `(key, shape)` that draws ε; standard normal by default.
         units: For each region, the whole units that its levels take, if not 1, 2, …
-        outcome, positions, measurable: As for `NoisyCurve`. `positions` default to `units`.
+        outcome, positions, measurable, shaped: As for `NoisyCurve`. `positions` default to `units`.
     """
 
     budget: int = eqx.field(default=None, static=True, converter=as_tuples)
@@ -297,10 +355,16 @@ def _check_layout(positions: Any, measurable: Any, shape: tuple[int, ...]) -> No
         raise ValueError("measurable must be True or False at each level, and True somewhere")
 
 
-def _direction_of(truth: Any) -> bool:
+def _direction_of(truth: Any, shaped: Shape | None = None) -> bool:
     if not callable(truth) and not checks.is_traced(truth):
-        for increasing, rises in ((True, np.diff(truth)), (False, -np.diff(truth))):
-            if (rises >= 0).all():
+        for increasing in (True, False):
+            if shaped is None or shaped.is_chain:
+                holds = (np.diff(truth) * (1 if increasing else -1) >= 0).all()
+            else:
+                holds = np.allclose(
+                    shaped.fit(truth, np.ones_like(truth), increasing), truth, atol=0
+                )
+            if holds:
                 return increasing
     raise ValueError(
         "give increasing=True or False: it can only be read off a fixed, monotone truth"

@@ -103,6 +103,14 @@ def by_group(values: Sequence[str], groups: Sequence[str] | np.ndarray) -> str:
     return some([f"{value} for {name}" for value, name in zip(values, groups, strict=True)])
 
 
+def require_weight(names: Mapping[str, str], groups: Sequence[str], places: Places) -> None:
+    if not (has_weight := places.rows.any(1)).all():
+        where = f" of {groups[has_weight.argmin()]!r}" if "group" in names else ""
+        raise ValueError(
+            f"every {'number of trials' if 'trials' in names else 'weight'}{where} is zero"
+        )
+
+
 def as_curves(groups: Sequence[str], places: Places, fitted: Fitted) -> dict[str, Curve]:
     mean = np.where(places.weight > 0, places.mean, np.nan)
     noise = np.where(noise_is_shown(fitted)[:, None], fitted.noise.sigma, np.nan)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxdpr.curves import DoseResponse
+from jaxdpr.curves import Diminishing, DoseResponse, Smooth
 from jaxdpr.data._answers import Curve, Estimate, as_curves
 from jaxdpr.data._learning.believing import as_belief, as_known
 from jaxdpr.data._learning.deciding import Fitted, fit_curves
@@ -65,12 +65,18 @@ def _crossing(levels: np.ndarray, rising: np.ndarray, y: np.ndarray, side: Any) 
 
 
 def fit_bands(
-    tally: Tally, increasing: bool, sigmas: np.ndarray, outcome: Any, confidence: float
+    tally: Tally,
+    increasing: bool,
+    sigmas: np.ndarray,
+    outcome: Any,
+    confidence: float,
+    diminishing: bool = False,
 ) -> tuple[dict[str, Band], Places, Fitted]:
-    """The curves of `DoseResponse`, on levels that lie close together."""
+    """The curves of `DoseResponse`, or with diminishing returns, on closely spaced levels."""
     places = finely(tally)
     known = as_known(places, True, increasing, sigmas, steps=0, outcome=outcome)
-    fitted = fit_curves(DoseResponse(), known, as_belief(places, True), confidence)
+    method = Smooth(shaped=Diminishing()) if diminishing else DoseResponse()
+    fitted = fit_curves(method, known, as_belief(places, True), confidence)
     bounds = zip(fitted.noise.low.min(1), fitted.noise.high.max(1), strict=True)
     curves = as_curves(tally.groups, places, fitted).items()
     bands = {k: Band(own, increasing, ends) for (k, own), ends in zip(curves, bounds, strict=True)}

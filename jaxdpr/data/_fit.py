@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 
 from jaxdpr._numbers import checks
-from jaxdpr.curves import Isotonic
-from jaxdpr.data._answers import Answer, Curve, Estimate, as_curves, describe_noise, too_little
+from jaxdpr.curves import Diminishing, Isotonic
+from jaxdpr.data._answers import (
+    Answer,
+    Curve,
+    Estimate,
+    as_curves,
+    describe_noise,
+    require_weight,
+    too_little,
+)
 from jaxdpr.data._bands import Band, fit_bands
 from jaxdpr.data._learning.believing import (
     as_belief,
@@ -19,10 +27,16 @@ from jaxdpr.data._learning.believing import (
     unless_estimated,
 )
 from jaxdpr.data._learning.deciding import Fitted, fit_curves
-from jaxdpr.data._learning.doubts import doubt_direction, is_bent, noise_is_shown
+from jaxdpr.data._learning.doubts import (
+    doubt_direction,
+    is_bent,
+    noise_is_shown,
+    require_diminishing,
+)
 from jaxdpr.data._learning.places import Places, as_measured
 from jaxdpr.data._learning.rows import measurements
 from jaxdpr.data._reading.tables import DataTable, read_table
+from jaxdpr.data._surface import fit_surface
 from jaxdpr.data._wording import option, some
 
 
@@ -65,46 +79,69 @@ def fit(
     weight: Any = None,
     trials: Any = None,
     group: Any = None,
-    decreasing: bool = False,
+    decreasing: Any = False,
+    diminishing: bool = False,
     sigma: Any = None,
     confidence: float = 0.95,
     keep_wild: bool = False,
     **reading: str | None,
-) -> Fit:
-    """The isotonic regression of column y on column x, in each group.
+) -> Any:
+    """The isotonic regression of column y on column x, in each group, as a `Fit`.
+
+    Given a list of two columns as x, it returns a `SurfaceFit`, which is monotone in both.
 
     Args:
         data: A path, a DataFrame or a dict of columns.
         x, y, weight, group: The names of columns. A row of weight w has variance σ²/w.
         trials: The column that says out of how many y counts successes. The curve is their chance.
-        decreasing: Whether y falls as x grows.
+        decreasing: Whether y falls as x grows. For two x it may be a pair, with one for each.
+        diminishing: Whether a rising y is concave, or a falling one convex. Data that clearly are
+            not are refused.
         sigma: The noise σ, for all groups or as a mapping; estimated by default.
         confidence: The least chance that the interval at a level holds the true curve.
         keep_wild: Whether to use a y that seems to be mistyped.
         reading: `decimal`, `encoding` and `sheet`, as for `read_table`.
     """
-    checks.boolean("decreasing", decreasing)
+    checks.boolean("diminishing", diminishing)
     checks.boolean("keep_wild", keep_wild)
-    table = read_table(data, x=x, y=y, weight=weight, trials=trials, group=group, **reading)
-    return fit_table(table, decreasing, unless_estimated(sigma), confidence, keep_wild)
+    roles, sigma = (
+        {"y": y, "weight": weight, "trials": trials, "group": group},
+        unless_estimated(sigma),
+    )
+    if isinstance(x, list) and len(x) != 1:
+        if diminishing:
+            raise ValueError(f"{option('diminishing', True)} is for one x, and {len(x)} were given")
+        return fit_surface(data, x, roles | reading, decreasing, sigma, confidence, keep_wild)
+    checks.boolean("decreasing", decreasing)
+    table = read_table(data, x=x[0] if isinstance(x, list) else x, **roles, **reading)
+    return fit_table(table, decreasing, diminishing, sigma, confidence, keep_wild)
 
 
 def fit_table(
-    table: DataTable, decreasing: bool, sigma: Any, confidence: float, keep_wild: bool
+    table: DataTable,
+    decreasing: bool,
+    diminishing: bool,
+    sigma: Any,
+    confidence: float,
+    keep_wild: bool,
 ) -> Fit:
     checks.within(option("confidence"), confidence, 0, 1, "()")
     outcome = outcome_of(table.names, sigma)
     tally, *_, notes = measurements(table, not decreasing, keep_wild, once=sigma is None)
     places, sigmas = as_measured(tally), given_sigmas(sigma, tally.groups)
-    if not (has_weight := places.rows.any(1)).all():
-        where = f" of {tally.groups[has_weight.argmin()]!r}" if "group" in table.names else ""
-        raise ValueError(f"every {'number of trials' if outcome else 'weight'}{where} is zero")
+    require_weight(table.names, tally.groups, places)
     known = as_known(places, True, not decreasing, sigmas, steps=0, outcome=outcome)
-    fitted = fit_curves(Isotonic(), known, as_belief(places, True), confidence)
-    curves = {name: _along_x(own) for name, own in as_curves(tally.groups, places, fitted).items()}
+    method = Isotonic(shaped=Diminishing() if diminishing else None)
+    fitted = fit_curves(method, known, as_belief(places, True), confidence)
+    if diminishing:
+        require_diminishing(table.names, tally.groups, places, fitted, decreasing)
+    curves = as_curves(tally.groups, places, fitted)
+    curves = curves if diminishing else {name: _along_x(own) for name, own in curves.items()}
     notes += _doubts(table, tally.groups, places, fitted, decreasing)
     assumed = describe_noise(curves, fitted, sigmas)
-    bands = functools.partial(fit_bands, tally, not decreasing, sigmas, outcome, confidence)
+    bands = functools.partial(
+        fit_bands, tally, not decreasing, sigmas, outcome, confidence, diminishing
+    )
     return Fit(table.names, tuple(assumed), notes, curves, confidence, bands)
 
 

@@ -28,7 +28,7 @@ def fit_on_all_cores(
         y, w = cast(y, dtype), cast(w, dtype)
         return _solve(y, w, increasing, dtype) if _all_regular(y, w) else None
 
-    fit = _by_shares(fit_if_regular, y, w, dtype, shape)
+    fit = by_shares(fit_if_regular, (y, w), dtype, shape)
     if fit is None:
         check_weights(w, np.float64)
         check_values(y, w, dtype)
@@ -38,7 +38,7 @@ def fit_on_all_cores(
         def fit_any(y: np.ndarray, w: np.ndarray) -> Array:
             return traced_fit(cast(y, dtype), cast(w, w_dtype), increasing)
 
-        fit = _by_shares(fit_any, y, w, dtype, shape)
+        fit = by_shares(fit_any, (y, w), dtype, shape)
         assert fit is not None  # `fit_any` never returns None
     return fit
 
@@ -52,26 +52,26 @@ def _all_regular(y: np.ndarray, w: np.ndarray) -> bool:
     return has_weight and w.max() < np.inf and y.min() > -np.inf and y.max() < np.inf
 
 
-def _by_shares(
-    fit: Callable[[np.ndarray, np.ndarray], Array | None],
-    y: np.ndarray,
-    w: np.ndarray,
+def by_shares(
+    fit: Callable[..., Array | None],
+    arrays: tuple[np.ndarray, ...],
     dtype: np.dtype,
     shape: tuple[int, ...],
+    smallest: int = SMALLEST_SHARE,
 ) -> Array | None:
     """Apply `fit` to the series in equal shares, so that it compiles once.
 
     Returns None if `fit` does for any share.
     """
     n, rows = shape[-1], math.prod(shape[:-1])
-    y, w = (x if x.shape == shape else np.broadcast_to(x, shape) for x in (y, w))
-    size = share_size(rows, LARGEST_SHARE / (n * dtype.itemsize), SMALLEST_SHARE / n)
+    whole = [x if x.shape == shape else np.broadcast_to(x, shape) for x in arrays]
+    size = share_size(rows, LARGEST_SHARE / (n * dtype.itemsize), smallest / n)
     if size == rows:
-        return jax.block_until_ready(fit(y, w))  # wait, as XLA reads the caller's y in place
-    y, w, fits = y.reshape(rows, n), w.reshape(rows, n), aligned_empty((rows, n), dtype)
+        return jax.block_until_ready(fit(*whole))  # wait, as XLA reads the caller's y in place
+    flat, fits = [x.reshape(rows, n) for x in whole], aligned_empty((rows, n), dtype)
 
     def fit_share(own: slice) -> bool:
-        own_fit = fit(y[own], w[own])
+        own_fit = fit(*(x[own] for x in flat))
         if own_fit is not None:
             fits[own] = own_fit.block_until_ready()  # NumPy would wait holding the GIL
         return own_fit is not None

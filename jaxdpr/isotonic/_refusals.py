@@ -1,7 +1,9 @@
-"""The checks on the arguments of `isotonic_regression`."""
+"""The checks on the values and the weights of a fit."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, DTypeLike
 
@@ -38,13 +40,13 @@ def in_range(w: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     return (w == 0) | ((w >= limits.tiny) & (w <= limits.max))
 
 
-def check_weights(w: np.ndarray, dtype: DTypeLike) -> None:
+def check_weights(w: np.ndarray, dtype: DTypeLike, axes: tuple[int, ...] = (-1,)) -> None:
     w = np.atleast_1d(w).astype(np.float64)
     _require((w >= 0) & (w < np.inf), w, "weights must be finite and non-negative")
     _require(in_range(w, dtype), w, f"weights must be zero or in the range of {np.dtype(dtype)}")
-    weightless = np.argwhere(~w.any(axis=-1))
+    weightless = np.argwhere(~w.any(axes))
     if len(weightless):
-        row = f" in row {weightless[0].tolist()}" if w.ndim > 1 else ""
+        row = f" in row {weightless[0].tolist()}" if w.ndim > len(axes) else ""
         raise ValueError(f"weights are all zero{row}; a fit needs at least one weighted point")
 
 
@@ -53,6 +55,15 @@ def check_values(y: np.ndarray, w: np.ndarray, dtype: DTypeLike) -> None:
     limits = np.finfo(dtype)
     rule = f"y must be finite in {limits.dtype} wherever its weight is positive"
     _require((np.abs(y) <= limits.max) | (w == 0), y, rule)
+
+
+def only_if_valid(fit: Callable[[Array, Array], Array], y: Array, w: Array) -> Array:
+    """`fit(y, w)`, which is given no bad row. Such a row, and its derivative, come back as NaN."""
+    is_sound = (w >= 0) & (w < jnp.inf) & ((w == 0) | jnp.isfinite(y))
+    is_valid = is_sound.all(-1, keepdims=True) & (w > 0).any(-1, keepdims=True)
+    fitted = fit(jnp.where(is_valid & (w > 0), y, 0), jnp.where(is_valid, w, 1))
+    spoilt = jnp.where(is_valid, 0, jnp.nan).astype(y.dtype)
+    return fitted + spoilt * jnp.where(is_valid, 0, y)
 
 
 def _require(holds: np.ndarray, values: np.ndarray, rule: str) -> None:

@@ -14,15 +14,16 @@ from jaxdpr._xla.compiler import eagerly
 from jaxdpr._xla.machine.devices import are_on_the_cpu
 from jaxdpr.isotonic._eager import cast, fit_on_all_cores
 from jaxdpr.isotonic._refusals import check_values, check_weights, common_shape, unmasked_array
+from jaxdpr.isotonic._shapes import fit_on_grid, fit_on_order
 from jaxdpr.isotonic._traced import traced_fit
 
 
 def isotonic_regression(
-    y: Any, weights: Any = None, increasing: bool = True
+    y: Any, weights: Any = None, increasing: Any = True, *, axes: Any = None, order: Any = None
 ) -> Float[Array, "*batch n"]:
-    """The monotone f that minimises Σ w (y − f)², along the last axis.
+    """The monotone f that minimises Σ w (y − f)², along an axis, on a grid or on any order.
 
-    The fit is exact, takes near-linear time, and works under `jit`, `vmap`, `jvp` and `grad`.
+    The fit is exact, and works under `jit`, `vmap`, `jvp` and `grad`.
 
     Args:
         y: The values, as an array or nested lists; leading axes are a batch. Integers and
@@ -30,16 +31,24 @@ def isotonic_regression(
         weights: Non-negative weights that broadcast against `y`; equal by default. A point of
             zero weight has no say, even if it is NaN. It gets the linear interpolation of its
             nearest weighted neighbours, or the nearest one's fit at either end.
-        increasing: Whether the fit never falls (`True`) or never rises (`False`).
+        increasing: Whether the fit never falls (`True`) or never rises (`False`). On a grid
+            it may be a tuple, with a direction for each of the `axes`.
+        axes: The axes along each of which the fit is monotone; the last by default.
+        order: In place of `axes`, pairs (i, j) of points on the last axis, for which f[i] ≤ f[j].
 
     Raises:
-        ValueError: For shapes that do not match, a negative or non-finite weight, a row with no
-            weight, or a non-finite `y` that has weight. Traced values cannot be checked, so
-            there the row's fit is NaN.
+        ValueError: For a cycle in `order`, shapes that do not match, a negative or non-finite
+            weight, a row with no weight, or a non-finite `y` that has weight. Traced values cannot
+            be checked, so there the row's fit is NaN.
     """
-    if not isinstance(increasing, bool | np.bool_):
-        raise TypeError(f"increasing must be True or False (static under jit), not {increasing!r}")
-    increasing = bool(increasing)
+    if axes is not None and order is not None:
+        raise ValueError("give axes or order, not both")
+    if axes is not None:
+        y = unmasked_array("y", y)
+        return fit_on_grid(y, weights, _directions(axes, increasing, y.ndim), _rising_fit)
+    increasing = _direction(increasing)
+    if order is not None:
+        return fit_on_order(y, weights, increasing, order)
     y = unmasked_array("y", y)
     dtype = working_dtype(y.dtype)
     w = unmasked_array("weights", np.ones((), dtype) if weights is None else weights)
@@ -61,6 +70,27 @@ def isotonic_regression(
         if not checks.is_traced(y):
             check_values(np.asarray(y), np.asarray(w), dtype)
     return fit
+
+
+def _direction(increasing: Any) -> bool:
+    if not isinstance(increasing, bool | np.bool_):
+        hint = "; a tuple needs axes=" if isinstance(increasing, tuple | list) else ""
+        raise TypeError(
+            f"increasing must be True or False (static under jit), not {increasing!r}{hint}"
+        )
+    return bool(increasing)
+
+
+def _directions(axes: Any, increasing: Any, ndim: int) -> dict[int, bool]:
+    """By axis, counted from the end, since weights may add axes in front."""
+    axes = np.lib.array_utils.normalize_axis_tuple(axes, ndim, "axes")
+    each = increasing if isinstance(increasing, tuple | list) else [increasing] * len(axes)
+    if not axes or len(each) != len(axes):
+        raise ValueError(f"give one or more axes, and a direction for each; got {axes} and {each}")
+    return {axis - ndim: _direction(own) for axis, own in zip(axes, each, strict=True)}
+
+
+_rising_fit = partial(traced_fit, increasing=True)
 
 
 def _wide_enough(w: Any, dtype: np.dtype) -> np.dtype:

@@ -1,4 +1,4 @@
-from ._maps import heatmap as heatmap, measurements as measurements
+from ._maps import heatmap as heatmap, measurements as measurements, surface as surface
 from ._over_steps import (
     convergence as convergence,
     coverage as coverage,

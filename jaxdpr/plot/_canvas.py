@@ -12,7 +12,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from jaxdpr._numbers import checks
 
-MOST_COLUMNS, MANY_ENTRIES = 6, 8  # of a legend
+MOST_COLUMNS, MANY_ROWS = 6, 3  # of a legend
 LEGEND_GAP = 4  # points
 WORDS = {"mse": "mean squared error", "sigma": "σ"}
 WIDEST_LINEAR_RANGE = 30  # values that span a larger factor get a logarithmic scale
@@ -84,15 +84,17 @@ def _legend_below(ax: Axes, entries: int) -> None:
         "columnspacing": 1.2,
     }
     look["handlelength"] = 2.8  # which shows the dashes on either side of a marker
-    look["fontsize"] = "x-small" if entries > MANY_ENTRIES else "small"
-    for columns in range(min(entries, MOST_COLUMNS), 0, -1):
-        anchor: dict[str, Any] = {"bbox_to_anchor": (0.5, 0), "bbox_transform": below}
-        box = ax.legend(loc="upper center", ncols=columns, **anchor, **look).get_window_extent()
-        if box.width <= ax.bbox.width:
+    look |= {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+    for size in ("small", "x-small"):
+        for columns in range(min(entries, MOST_COLUMNS), 0, -1):
+            box = ax.legend(ncols=columns, fontsize=size, **look).get_window_extent()
+            if box.width <= ax.bbox.width:
+                break
+        if entries <= MANY_ROWS * columns:
             break
     if place and not is_managed:  # nothing else will make room for it
-        lift = min(
-            (box.height / figure.dpi + drop / 2) * figure.dpi / figure.bbox.height, home.height / 2
-        )
+        added, whole = (box.height + x * figure.dpi for x in (LEGEND_GAP / 72, drop))
+        height = figure.bbox.height
+        lift = min(max(added / height, whole / height - home.y0), 0.7 * home.height)
         ax.set_position((now.x0, home.y0 + lift, now.width, home.height - lift))
         ax.set_in_layout(True)  # `set_position` opts out of a later `tight_layout`

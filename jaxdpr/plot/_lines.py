@@ -117,7 +117,7 @@ def _lines(
 
 
 def _setting(summary: xr.DataArray, key: Hashable, index: int) -> str:
-    label = label_text(summary[key].values[index])
+    label = label_text(summary[key].values[index], digits=6 if key in summary.dims else 3)
     return plain(label if key == "problem" else f"{readable(key, summary.coords)} = {label}")
 
 

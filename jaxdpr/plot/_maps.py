@@ -1,12 +1,13 @@
 """Plots of a study at one step: across its grid, and across the places that it measured."""
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import xarray as xr
+from jaxtyping import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
@@ -79,6 +80,33 @@ def measurements(
     return finish(ax, "level", label)
 
 
+def surface(
+    levels: Sequence[ArrayLike],
+    values: ArrayLike,
+    ax: Axes | None = None,
+    *,
+    names: Sequence[str] = ("first input", "second input", "value"),
+    **style: Any,
+) -> Axes:
+    """Plot a response to two inputs as a heat map, with the first input across.
+
+    Args:
+        levels: Those of each input.
+        values: A row for each level of the first input, and a column for each of the second.
+        ax: Where to draw.
+        names: Those of the two inputs, and of the response.
+        style: Options for `imshow`, such as `cmap`.
+    """
+    if np.shape(values) != (sizes := tuple(map(np.size, levels))) or len(sizes) != 2:
+        raise ValueError(f"values has shape {np.shape(values)}, and two inputs' levels {sizes}")
+    rounded = [np.round(own, _decimals(np.ravel(own))) for own in levels]
+    grid = xr.DataArray(
+        np.asarray(values, float), dict(zip("xy", rounded, strict=True)), ("x", "y")
+    )
+    ax = _draw_map(ax, grid, "x", "y", names[2], style)
+    return finish(ax, names[0], names[1])
+
+
 def _draw_map(
     ax: Axes | None,
     values: xr.DataArray,
@@ -133,6 +161,11 @@ def _choose_dimensions(
             f"as in result.sel({choice})"
         )
     return y, x
+
+
+def _decimals(levels: np.ndarray) -> int:
+    """Enough to show the least gap between levels to three digits."""
+    return 2 - int(np.floor(np.log10(np.diff(np.unique(levels)).min(initial=10))))
 
 
 def _points_across(ax: Axes) -> float:

@@ -145,13 +145,24 @@ def _locate(cell: Any, names: list[str] | None, axes: list[Axis]) -> tuple[int, 
         checks.instance("cell", cell, Mapping)
     labels = dict(cell or {})
     method = 0 if names is None else _pick(labels, ALGORITHM, names)
-    point = [_pick(labels, axis.dim, axis.labels) for axis in axes]
+    point = [_pick_point(labels, axis) for axis in axes]
     if labels:
         raise ValueError(
             f"cell has {list(labels)}, which the study lacks: give the grid= and the methods "
             "that run() was given"
         )
     return method, int(np.ravel_multi_index(point, [len(x.labels) for x in axes])) if axes else 0
+
+
+def _pick_point(labels: dict[str, Any], axis: Axis) -> int:
+    """By the axis's own label, or by the values of keys that move together along it."""
+    given = {key: labels.pop(key) for key in axis.coords if key in labels}
+    if not given:
+        return _pick(labels, axis.dim, axis.labels)
+    matches = np.all([[x == value for x in axis.coords[key]] for key, value in given.items()], 0)
+    if matches.sum() != 1:
+        raise ValueError(f"{matches.sum()} points have {given}; choose one by {axis.dim!r}")
+    return int(matches.argmax())
 
 
 def _pick(labels: dict[str, Any], key: str, choices: list[Any]) -> int:

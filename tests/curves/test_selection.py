@@ -1,5 +1,6 @@
 """Choosing the best of some alternatives: `Best`, `OCBA` and `Normal`."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -55,8 +56,8 @@ def test_the_posterior_is_that_of_bayes_rule(covariance):
     gain = np.linalg.solve(prior[order][:, order] + 0.25 * np.eye(4), prior[order]).T
     mean = X / 4 + gain @ (path.observation - X[order] / 4)
     state = path.at(4).state
-    for each in (state, jax.jit(method.digest)(state)):
-        posterior = jax.jit(method.posterior)(each)
+    for each in (state, eqx.filter_jit(method.digest)(state)):
+        posterior = eqx.filter_jit(method.posterior)(each)
         np.testing.assert_allclose(posterior.mean, mean, atol=1e-5)
         np.testing.assert_allclose(posterior.covariance, prior - gain @ prior[order], atol=1e-5)
 
@@ -95,6 +96,12 @@ def test_on_truths_from_the_prior_intervals_cover_and_correlation_pays():
         "equal": False,
     }
     np.testing.assert_allclose(result["covered"][0, :, -1].mean("path"), 0.95, atol=0.02)
+
+
+def test_a_vague_correlated_prior_is_not_lost_to_rounding():
+    problem, lines = NoisyCurve(1 + X / 2, 0.1), 1e4 * (1 + np.outer(X, X))
+    mse = jd.run(problem, Normal(0.0, lines), steps=200, paths=200, progress=False)["mse"]
+    assert mse[:, -1].mean() == pytest.approx(2 * 0.1**2 / 200, rel=3 / 200**0.5)
 
 
 def test_a_confidence_bound_hopes_for_more_demand():

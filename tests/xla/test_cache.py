@@ -88,9 +88,10 @@ def test_it_can_be_off_or_out_of_reach(call, tmp_path, monkeypatch, setting):
 
 
 @pytest.mark.parametrize("is_own", [False, True])
-def test_a_study_is_compiled_once_for_all_processes_and_an_edit_anew(
-    is_own, tmp_path, compilations
-):
+def test_a_study_is_compiled_once_for_all_processes_and_an_edit_anew(is_own, tmp_path, monkeypatch):
+    compilations, save = [], cache.Entry.save_program
+    monkeypatch.setattr(cache.Entry, "save_program", lambda *x: compilations.append(save(*x)))
+
     def study(scale=1.0):
         """As a new process would run it."""
         for remembered in (workers._compiled_for, computation._footprints):

@@ -14,7 +14,7 @@ from jaxdpr._xla.reductions import sum_all, total
 from jaxdpr.curves import _priors as priors
 from jaxdpr.curves._axes import distinct
 from jaxdpr.curves._bayes.mixture import Hint, fit_curves
-from jaxdpr.curves._bayes.monotone import interval_around, nearest_monotone
+from jaxdpr.curves._bayes.monotone import interval_around, precisions
 from jaxdpr.curves._belief import Belief
 from jaxdpr.curves._decisions.objectives import Curves, Entropy, Objective, at_levels
 from jaxdpr.curves._gaussian import Gaussian
@@ -24,6 +24,7 @@ from jaxdpr.curves._noise.current import current_noise
 from jaxdpr.curves._noise.model import Noise
 from jaxdpr.curves._noise.outcomes import Outcome
 from jaxdpr.curves._policies.knowledge_gradient import KnowledgeGradient
+from jaxdpr.curves._shapes import Diminishing
 
 MOST_LEVELS = 500
 UNMEASURED = 1.25  # widens the interval at a place where only the models speak
@@ -72,6 +73,11 @@ class Smooth(CurveMethod):
 
     def check(self, known: Known) -> None:
         super().check(known)
+        if not (shaped := self.assume(known).shaped).is_chain:
+            raise ValueError(
+                f"{type(self).__name__} models a curve along one line of levels, which "
+                f"{type(shaped).__name__} lacks. Use Isotonic or DPRR"
+            )
         if self.prior is not None:
             priors.check_against(self.prior, dataclasses.replace(known, outcome=None))
         if np.shape(self.y_range)[:-1] not in ((), known.shape[:-1]):
@@ -119,9 +125,7 @@ class Smooth(CurveMethod):
         return state.posterior
 
     def estimate(self, state: Any) -> Curves:
-        known = state.known
-        estimate = nearest_monotone(state.posterior, known.increasing, distinct(known.axis))
-        return self.noise(state).clip(estimate)
+        return self.noise(state).clip(_nearest(state.posterior, state.known))
 
     def interval(self, state: Any, level: float = 0.95) -> tuple[Curves, Curves]:
         """Intervals (low, high) from the posterior. Each holds the truth with this chance."""
@@ -147,6 +151,11 @@ class Smooth(CurveMethod):
         errors, common, bias = (factors * x for x in (errors, common, bias))
         own = sum_all(jnp.maximum(errors**2 - common**2 - bias**2, 0))
         return jnp.sqrt(own + sum_all(common) ** 2 + sum_all(bias) ** 2)
+
+
+def _nearest(posterior: Gaussian, known: Known) -> Curves:
+    """The curve of the known shape that is nearest to the posterior mean."""
+    return known.fit(posterior.mean, precisions(posterior, distinct(known.axis)))
 
 
 def _skew_bias(belief: Belief, estimate: Curves, noise: Noise) -> Curves:
@@ -176,6 +185,7 @@ def recommended(
     sigma: Any = None,
     outcome: Outcome | None = None,
     y_range: Any = None,
+    diminishing: bool = False,
 ) -> Smooth:
     """The recommended method for one curve or a fleet: `Smooth` with the knowledge gradient.
 
@@ -183,9 +193,15 @@ def recommended(
         prior, y_range: A hint at the range that the curves span, as for `Smooth`. None is needed.
         objective: What to measure for. By default the problem's, or else `Entropy`.
         sigma, outcome: The noise to assume, as for any `CurveMethod`.
+        diminishing: Whether to assume that a benefit is concave, or a cost convex. If False, the
+            shape is the problem's.
     """
     policy = KnowledgeGradient(objective=objective, exploration=0.1, lookahead=4.0, first_levels=3)
-    return Smooth(prior, y_range=y_range, policy=policy, sigma=sigma, outcome=outcome)
+    checks.boolean("diminishing", diminishing)
+    shaped = Diminishing() if diminishing else None
+    return Smooth(
+        prior, y_range=y_range, policy=policy, sigma=sigma, outcome=outcome, shaped=shaped
+    )
 
 
 def smooth_posterior(

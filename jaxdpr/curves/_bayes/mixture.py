@@ -18,6 +18,7 @@ from jaxdpr.curves._axes import Axes, shared_bins
 from jaxdpr.curves._bayes import models
 from jaxdpr.curves._bayes.extent import Extent, measure_extents, over_regions
 from jaxdpr.curves._bayes.kin import Kin, compare, of_the_others
+from jaxdpr.curves._bayes.returns import Band, with_usual_laws
 from jaxdpr.curves._bayes.scales import Scales, over_places, straightened
 from jaxdpr.curves._bayes.walk import Hindsight, Message, filter_up, smooth_down
 from jaxdpr.curves._belief import Belief
@@ -25,6 +26,7 @@ from jaxdpr.curves._decisions.objectives import Curves
 from jaxdpr.curves._gaussian import Gaussian
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._noise.model import Noise
+from jaxdpr.curves._shapes import Diminishing
 
 SKETCHES = 2
 TEMPER = 0.35  # the power of the evidence: no model is exactly true, and the data sized its prior
@@ -32,9 +34,6 @@ STRAY = 0.2  # the chance that a region of a small fleet does not follow the fle
 RESERVE = 0.01  # the weight that the most flexible model keeps, whatever the evidence
 FLEET_CAUTION = 1.3  # a factor on a fleet's covariance, since its vote leaves too little doubt
 HINTED_RISE, UNHINTED_RISE = 0.7, 3.0  # in widths of a hint, and in the unit of a scale
-
-Band = list[Array]
-"""The variance at each level, and the covariance with the next level and with the one after."""
 
 
 class Hint(NamedTuple):
@@ -65,7 +64,14 @@ def fit_curves(known: Known, belief: Belief, noise: Noise, hint: Hint) -> tuple[
     if known.positions is not None and jnp.ndim(known.positions) == 2:
         bins = jnp.moveaxis(shared_bins(known.axis), 0, -1)[:, :, None]
     mean, covariance, common = _fit(
-        mean, weight, noise, axes, hint, bins, increasing=known.increasing
+        mean,
+        weight,
+        noise,
+        axes,
+        hint,
+        bins,
+        increasing=known.increasing,
+        diminishing=isinstance(known.shaped, Diminishing),
     )
     covariance = jnp.moveaxis(covariance, 2, 0).reshape(*known.shape, known.levels)
     return Gaussian(mean.T.reshape(known.shape), covariance), common.T.reshape(known.shape)
@@ -73,7 +79,15 @@ def fit_curves(known: Known, belief: Belief, noise: Noise, hint: Hint) -> tuple[
 
 @paths_last
 def _fit(
-    mean: Array, weight: Array, noise: Noise, axes: Axes, hint: Hint, bins: Any, *, increasing: bool
+    mean: Array,
+    weight: Array,
+    noise: Noise,
+    axes: Axes,
+    hint: Hint,
+    bins: Any,
+    *,
+    increasing: bool,
+    diminishing: bool,
 ) -> tuple[Array, Array, Array]:
     scales = Scales.suiting(mean, weight, noise, (hint.low + hint.high) / 2, increasing)
 
@@ -107,6 +121,10 @@ def _fit(
         else _common(kin, data, band[0], total(jnp.where(is_kin, within, 0)))
     )
     centre, band, common = _mix_scales(of_scale[None], means, slopes, band, common)
+    if diminishing:
+        sigma = noise.moved_to(noise.clip(centre[:, None]), weight).sigma
+        told = Message(mean[:, 0], (weight / sigma**2)[:, 0])
+        centre, band = with_usual_laws(centre, band, told, axes.plain[:, 0])
     caution = 1 if kin is None else FLEET_CAUTION
     return centre, complete_band(*(caution * x for x in band)), common
 

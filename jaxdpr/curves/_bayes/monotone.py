@@ -17,15 +17,13 @@ def monotone_estimate(posterior: Gaussian, increasing: bool) -> Curves:
     It is the isotonic regression of that mean, with weight 1/variance at each level. The curve
     never falls if `increasing` is true, and otherwise never rises.
     """
-    return nearest_monotone(posterior, increasing, True)
+    return isotonic_regression(posterior.mean, precisions(posterior, True), increasing)
 
 
-def nearest_monotone(
-    posterior: Gaussian, increasing: bool, counted: Bool[Array, "*region level"] | bool
-) -> Curves:
+def precisions(posterior: Gaussian, counted: Bool[Array, "*region level"] | bool) -> Curves:
+    """One over the variance, relative to the largest, at the places that are `counted`."""
     variance = jnp.maximum(posterior.variance, jnp.finfo(posterior.mean.dtype).tiny)
-    weight = jnp.where(counted, variance.min(-1, keepdims=True) / variance, 0)
-    return isotonic_regression(posterior.mean, weight, increasing)
+    return jnp.where(counted, variance.min(-1, keepdims=True) / variance, 0)
 
 
 def monotone_interval(

@@ -22,6 +22,7 @@ from jaxdpr.curves._decisions.objectives import Curves
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._methods import CurveState
 from jaxdpr.curves._noise.model import LEAST_FREEDOM, Noise
+from jaxdpr.curves._shapes import Diminishing
 
 SHAPES, AXES = 3, 2
 LOG_STEEPNESS, CELL = np.linspace(-0.3, 4.7, 10), 0.3  # the centres, and the spread about each
@@ -178,6 +179,14 @@ class DoseResponse(Smooth):
     lines and saturating curves. Between measured levels its intervals are far narrower than those
     of `Smooth`, which it keeps for any curve that these do not fit.
     """
+
+    def check(self, known: Known) -> None:
+        super().check(known)
+        if isinstance(self.assume(known).shaped, Diminishing):
+            raise ValueError(
+                "an S-curve does not have diminishing returns: use Smooth, or give DoseResponse "
+                "shaped=Monotone()"
+            )
 
     def init(self, key: Array, known: Known) -> CurveState:
         state: Any = super().init(key, known)

@@ -71,10 +71,10 @@ class DP(CurveMethod):
 
     def _extreme_curves(self, known: Known) -> Any:
         """Curves between which every estimate lies, if they can be known in advance."""
-        if isinstance(self.prior, priors.SortedUniform):
+        if isinstance(self.prior, priors.SortedUniform) and known.shaped.is_chain:
             steps = np.tri(known.levels + 1, known.levels, -1, dtype=bool)
             return np.where(steps == known.increasing, self.prior.low, self.prior.high)
-        return None if callable(self.prior) else self.prior
+        return self.prior if eqx.is_array(self.prior) else None
 
     @start_each_region
     def init(self, key: PRNGKeyArray, known: Known) -> CurveState:
@@ -260,10 +260,12 @@ class DPRR(DPR):
 
     def _regenerate(self, state: CurveState, n: Array) -> CurveState:
         settings = self.regenerate_threshold, self.regenerate_decay, n, self.weighted_distance
+        known, belief = state.known, state.belief
 
         def grow(pool: AnyPool) -> AnyPool:
-            pool = regenerate(pool, state.belief, state.known.increasing, *settings)
-            return pool.rescored(self._judge(state.known, state.belief))
+            shape: Any = {"shaped": known.shaped, "positions": known.positions}
+            pool = regenerate(pool, belief, known.increasing, *settings, **shape)
+            return pool.rescored(self._judge(known, belief))
 
         due = jnp.asarray(n % self.regenerate_every == 0)
         return dataclasses.replace(state, pool=when(due, grow, state.pool))

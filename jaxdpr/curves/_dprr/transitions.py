@@ -16,6 +16,7 @@ from jaxdpr._xla.selection import k_smallest, last, minima, sample_slots, slots
 from jaxdpr.curves._belief import Belief
 from jaxdpr.curves._dprr.pool import AnyPool, Centre, Judge, Pool, Scores
 from jaxdpr.curves._noise.outcomes import Outcome
+from jaxdpr.curves._shapes import Monotone, Shape
 
 SomePool = TypeVar("SomePool", bound=AnyPool)
 
@@ -48,6 +49,9 @@ def regenerate(
     decay: ArrayLike = 1.0,
     n: ArrayLike = 0,
     weighted_distance: bool = False,
+    *,
+    shaped: Shape | None = None,
+    positions: ArrayLike | None = None,
 ) -> SomePool:
     """Add the isotonic fit of the data to the pool, unless a similar curve is there already.
 
@@ -62,8 +66,9 @@ def regenerate(
         threshold, decay, n: At step n, the fit joins if its mean squared distance to every curve of
             the pool is at least threshold · decayⁿ.
         weighted_distance: Weigh each level by its count when choosing the curve to evict.
+        shaped, positions: The shape of the fit, if it is not `Monotone`, and where the levels lie.
     """
-    fit = belief.fit(increasing)
+    fit = (shaped or Monotone()).fit(belief.mean, belief.weight, increasing, positions)
     gap = pool.gap(fit) / len(fit)
     # In logarithms, since decayⁿ underflows and would then let exact copies in.
     novel = jnp.log(gap) >= jnp.log(threshold) + jnp.asarray(n, gap.dtype) * jnp.log(decay)

@@ -32,18 +32,21 @@ def with_current_noise(known: Known, belief: Belief) -> Known:
 
 @fresh_jit
 def _from_data(known: Known, belief: Belief) -> Noise:
-    rough = _rough_curves(belief, known.increasing)
+    rough = _rough_curves(belief, known)
     if known.outcome is not None:
         return known.outcome.noise(rough).moved_to(rough, belief.weight)
+    lines = known.shaped.lines(known.levels)
     as_fleet = jax.tree.map(jnp.atleast_2d, (belief, rough, known.axis))
-    noise = jax.tree.map(lambda x: x.reshape(known.shape), estimate_noise(*as_fleet))
+    noise = jax.tree.map(lambda x: x.reshape(known.shape), estimate_noise(*as_fleet, lines))
     if (stated := known.stated_sigma) is None:
         return noise
     given = Noise.of(rough, sigma=stated, grain=stated, low=noise.low)
     return jax.tree.map(lambda a, b: jnp.where(jnp.isnan(given.sigma), a, b), noise, given)
 
 
-def _rough_curves(belief: Belief, increasing: bool) -> Array:
+def _rough_curves(belief: Belief, known: Known) -> Array:
     """The isotonic fit or, for a region with no measurement, the mean of the others."""
     measured = belief.count.any(-1, keepdims=True)
-    return jnp.where(measured, belief.fit(increasing), jnp.nan_to_num(belief.overall_mean))
+    is_chain = known.shaped.is_chain
+    fit = belief.fit(known.increasing) if is_chain else known.fit(belief.mean, belief.weight)
+    return jnp.where(measured, fit, jnp.nan_to_num(belief.overall_mean))

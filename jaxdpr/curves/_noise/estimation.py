@@ -1,5 +1,7 @@
 """Estimate the noise from the counts, means and scatter of the measurements themselves."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -23,8 +25,11 @@ FINEST = 1e-6  # the least σ, as a share of the spread of the measurements
 GUESS = 0.3  # σ, as such a share, while nothing shows it
 
 
-def estimate_noise(belief: Belief, rough: Places, positions: Places) -> Noise:
-    """The noise at each place of a fleet, whose means are roughly `rough`."""
+def estimate_noise(belief: Belief, rough: Places, positions: Places, lines: Any = None) -> Noise:
+    """The noise at each place of a fleet, whose means are roughly `rough`.
+
+    If `lines` are given, only levels with the same number in them are neighbours.
+    """
     scatter = belief.scatter
     assert scatter is not None
     lowest, highest, whole = scatter.lowest.min(), scatter.highest.max(), scatter.whole.all()
@@ -33,7 +38,7 @@ def estimate_noise(belief: Belief, rough: Places, positions: Places) -> Noise:
     on_bound = one_sign & (scatter.lowest == 0) & (scatter.highest == 0)
     on_bound |= within_one & (scatter.lowest == 1)
     repeats, copies = _repeats(belief, scatter, whole, on_bound)
-    squares, freedom = _with_neighbours(repeats, belief, copies, on_bound, positions)
+    squares, freedom = _with_neighbours(repeats, belief, copies, on_bound, positions, lines)
     squares = jnp.maximum(
         squares, jnp.where(whole & (jnp.abs(belief.mean) >= 1), ROUNDING * freedom, 0)
     )
@@ -133,7 +138,7 @@ def _repeats(
 
 
 def _with_neighbours(
-    repeats: Squares, belief: Belief, copies: Array, on_bound: Array, positions: Places
+    repeats: Squares, belief: Belief, copies: Array, on_bound: Array, positions: Places, lines: Any
 ) -> Squares:
     """Add how far each unrepeated mean lies from the line through its neighbours (Gasser 1986).
 
@@ -151,6 +156,8 @@ def _with_neighbours(
     def sides(values: Places) -> list[Places]:
         return [jnp.take_along_axis(values, side, 1, mode="clip") for side in (below, above)]
 
+    if lines is not None:
+        usable &= jnp.equal(*sides(jnp.broadcast_to(lines, positions.shape)))
     y, w = belief.mean, belief.weight / jnp.where(copies, belief.count, 1).astype(float)
     (y0, y1), (w0, w1) = sides(y), sides(w)
 

@@ -36,8 +36,7 @@ def window_interval(
     belief: Belief, noise: Noise, level: ArrayLike, *, increasing: bool, pooling: bool
 ) -> tuple[Places, Places]:
     """The interval (low, high) at each place. Without `pooling`, each level stands alone."""
-    w, relative = belief.weight, noise.relative(noise.at)
-    own = Window(w, w * belief.mean, w * noise.sigma**2, w * (noise.sigma / relative) ** 2)
+    w, own = belief.weight, _own_windows(belief, noise)
     sizes = 1 + pooling * math.ceil(math.log(w.shape[-1], GROWTH) - 1e-9)
 
     def bound(side: Array) -> Places:
@@ -55,6 +54,48 @@ def window_interval(
     return low, high
 
 
+@functools.partial(jax.jit, static_argnames=("sizes", "rising"))
+def box_interval(
+    belief: Belief,
+    noise: Noise,
+    level: ArrayLike,
+    *,
+    sizes: tuple[int, ...],
+    rising: tuple[bool, ...],
+) -> tuple[Places, Places]:
+    """The same on a grid, where a window is a box with 1, 2, 4, … levels along each axis."""
+    own, doublings = _own_windows(belief, noise), (max(sizes) - 1).bit_length()
+    t = noise.quantile((1 - level) / 2 / (1 + doublings))
+
+    def bound(side: int) -> Places:
+        def doubled(values: Places, by: int) -> Places:
+            grid = values.reshape(*values.shape[:-1], *sizes)
+            for axis, rises in enumerate(rising, values.ndim - 1):
+                index = lax.broadcasted_iota(jnp.int32, grid.shape, axis)
+                step = by if rises == (side > 0) else -by
+                inside = (index + step >= 0) & (index + step < grid.shape[axis])
+                grid += jnp.where(inside, jnp.roll(grid, -step, axis), 0)
+            return grid.reshape(values.shape)
+
+        window = best = own
+        for doubling in range(doublings):
+            window = jax.tree.map(functools.partial(doubled, by=2**doubling), window)
+            better = ~(_reach(best, side, t) <= _reach(window, side, t))  # an empty box gives NaN
+            best = jax.tree.map(functools.partial(jnp.where, better), window, best)
+        return _bound(best, t, jnp.asarray(side, t.dtype), noise)
+
+    return bound(-1), bound(1)
+
+
+def _own_windows(belief: Belief, noise: Noise) -> Window:
+    w, relative = belief.weight, noise.relative(noise.at)
+    return Window(w, w * belief.mean, w * noise.sigma**2, w * (noise.sigma / relative) ** 2)
+
+
+def _reach(window: Window, side: ArrayLike, t: Places) -> Places:
+    return (side * window.total + t * jnp.sqrt(window.variance)) / window.weight
+
+
 def _best_windows(
     own: Window, noise: Noise, side: Array, tail: ArrayLike, sizes: int
 ) -> tuple[Window, Places]:
@@ -69,9 +110,6 @@ def _best_windows(
     tries = 1 + sum((remaining > GROWTH**size).astype(float) for size in range(sizes))
     t = noise.quantile(tail / tries)
 
-    def reach(window: Window) -> Places:
-        return (side * window.total + t * jnp.sqrt(window.variance)) / window.weight
-
     def widen(_: int, carry: tuple[Array, Window, Window]) -> tuple[Array, Window, Window]:
         size, window, best = carry
 
@@ -80,7 +118,7 @@ def _best_windows(
             return sum((jnp.where(slot + s < levels, jnp.roll(x, -s, -1), 0) for s in shifts), x)
 
         window = jax.tree.map(tripled, window)
-        better = reach(window) < reach(best)
+        better = _reach(window, side, t) < _reach(best, side, t)
         return (
             GROWTH * size,
             window,

@@ -45,6 +45,8 @@ class Advisor:
         x, y, weight, group: The names of columns. A row of weight w has variance σ²/w.
         trials: The column that says out of how many y counts successes.
         decreasing: Whether y falls as x grows.
+        diminishing: Whether a benefit is concave, or a cost convex. Data that clearly are not are
+            refused.
         budget: The most that the groups' levels may take together.
         unit_cost: What one unit of x takes of the budget; one by default.
         price: What one unit of x costs, in the units of y.
@@ -75,6 +77,7 @@ class Advisor:
         trials: Any = None,
         group: Any = None,
         decreasing: bool = False,
+        diminishing: bool = False,
         budget: float | None = None,
         unit_cost: Any = None,
         price: float | None = None,
@@ -98,7 +101,16 @@ class Advisor:
             )
         revenue = (0.0 if revenue else None) if isinstance(revenue, bool) else revenue
         goals, limits = (budget, unit_cost, price, revenue, target), (levels, least, most)
-        given = decreasing, *goals, *limits, unless_estimated(sigma), y_range, pending, keep_wild
+        given = (
+            decreasing,
+            diminishing,
+            *goals,
+            *limits,
+            unless_estimated(sigma),
+            y_range,
+            pending,
+            keep_wild,
+        )
         object.__setattr__(self, "_settings", Settings(*copy.deepcopy(given), method, seed))
         roles = {"x": x, "y": y, "weight": weight, "trials": trials, "group": group}
         data = {name: [] for name in roles.values()} if data is None else data
@@ -156,7 +168,12 @@ class Advisor:
         """Run `jaxdpr.data.fit` on this advisor's measurements."""
         settings = self._settings
         return fit_table(
-            self._table, settings.falls, settings.sigma, confidence, settings.keep_wild
+            self._table,
+            settings.falls,
+            settings.diminishing,
+            settings.sigma,
+            confidence,
+            settings.keep_wild,
         )
 
     def ask(self, batch: int | None = None) -> Suggestion:

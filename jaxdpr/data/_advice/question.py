@@ -37,6 +37,7 @@ MOST_PENDING = 4**7
 @dataclass(frozen=True)
 class Settings:
     decreasing: bool
+    diminishing: bool
     budget: float | None
     unit_cost: Any
     price: float | None
@@ -53,7 +54,7 @@ class Settings:
     seed: int
 
     def __post_init__(self) -> None:
-        for flag in ("decreasing", "pending", "keep_wild"):
+        for flag in ("decreasing", "diminishing", "pending", "keep_wild"):
             checks.boolean(flag, getattr(self, flag))
         checks.seed(self.seed)
         if self.method is not None:
@@ -162,7 +163,11 @@ class Question:
             )
             method.outcome.check(lambda i: f"{name} in row {rows[i]}", self.measured.y, single)
         history = None if method.needs_only_belief else in_order(self.measured, places)
-        told = {"objective": self._objective(), "outcome": outcome_of(self.names, settings.sigma)}
+        told: dict[str, Any] = {
+            "objective": self._objective(),
+            "outcome": outcome_of(self.names, settings.sigma),
+        }
+        told |= {"shaped": curves.Diminishing() if settings.diminishing else curves.Monotone()}
         steps = len(history.y) if history else 0
         known = as_known(places, self.grouped, not settings.falls, self.sigmas, steps=steps, **told)
         if settings.method is not None:

@@ -11,7 +11,7 @@ from jaxdpr.data._advice.question import Question, Settings
 from jaxdpr.data._answers import Answer, Curve, as_curves, by_group, describe_noise
 from jaxdpr.data._learning.budget import spend_the_rest
 from jaxdpr.data._learning.deciding import Findings
-from jaxdpr.data._learning.doubts import doubt_direction
+from jaxdpr.data._learning.doubts import doubt_direction, require_diminishing
 from jaxdpr.data._learning.places import Places
 from jaxdpr.data._wording import option, plain, rounded, some
 
@@ -69,6 +69,8 @@ def explain(question: Question, findings: Findings, batch: int | None) -> Sugges
         if doubt.certain:
             raise ValueError(f"the {doubt.text}")
         notes.append(f"The {doubt.text}.")
+    if settings.diminishing:
+        require_diminishing(names, groups, places, findings.curves, settings.falls)
     offered = curves = as_curves(groups, places, findings.curves)
     allocation, total, error = {}, None, None
     if findings.chosen is not None:

@@ -21,6 +21,7 @@ from jaxdpr.curves._decisions.objectives import Curves, Decision, Entropy, at_le
 from jaxdpr.curves._known import Known
 from jaxdpr.curves._methods import CurveMethod, CurveState
 from jaxdpr.curves._policies.policy import Knowledge
+from jaxdpr.curves._shapes import Diminishing, Monotone
 from jaxdpr.study._simulate import PathKeys, path_keys, seed_words
 
 SMALL_WORK = 10**7  # operations, roughly; below this, optimising takes longer than running
@@ -57,6 +58,16 @@ class Findings(NamedTuple):
 
 def fit_curves(method: CurveMethod, known: Known, belief: Belief, confidence: float) -> Fitted:
     return _run(_fit, 1000 * belief.mean.size, method, known, belief, np.float64(confidence))
+
+
+def with_and_without_shape(belief: Belief, positions: np.ndarray, increasing: bool) -> Any:
+    """The fit with diminishing returns, and that which is only monotone."""
+    return _run(_both_fits, 1000 * belief.mean.size, belief, positions, increasing)
+
+
+def _both_fits(belief: Belief, positions: Array, increasing: bool) -> list[Curves]:
+    data = jnp.asarray(belief.mean), jnp.asarray(belief.weight), increasing, positions
+    return [shape.fit(*data) for shape in (Diminishing(), Monotone())]
 
 
 def decide(

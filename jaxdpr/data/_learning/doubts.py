@@ -1,4 +1,4 @@
-"""Tests of a table against what the user stated: that y rises, or falls, with x."""
+"""Tests of a table against what the user stated: that y rises or falls with x, and how."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxdpr.curves._noise.model import LEAST_FREEDOM
-from jaxdpr.data._learning.deciding import Fitted
+from jaxdpr.data._learning.believing import as_belief
+from jaxdpr.data._learning.deciding import Fitted, with_and_without_shape
 from jaxdpr.data._learning.places import Places
 from jaxdpr.data._wording import option, plain, some
 
@@ -15,6 +16,7 @@ CLEAR_TREND = 2.0  # standard errors
 CERTAIN_TREND = 3.5  # standard errors, over all groups
 FALSE_TURN = 2e-4  # the chance that noise shows a turn at a given level
 LEAST_TURN = 0.1  # the share of a curve's span that it must go back by
+LEAST_BEND = 0.03  # the share of its span that it must stray from diminishing returns by
 MISFIT_BELOW = 0.001  # the p-value at which the data are said not to be monotone
 
 
@@ -99,6 +101,44 @@ def is_bent(places: Places, fitted: Fitted) -> Bool[np.ndarray, " group"]:
 
     chance = fdtrc(freedom, np.clip(fitted.noise.freedom[:, 0], 1, 1e9), ratio)
     return noise_is_shown(fitted) & (chance < MISFIT_BELOW)
+
+
+def require_diminishing(
+    names: Mapping[str, str],
+    groups: tuple[str, ...],
+    places: Places,
+    fitted: Fitted,
+    decreasing: bool,
+) -> None:
+    """Raise if a monotone fit is better than a concave one by far more than chance, and matters.
+
+    The test allows the monotone fit one degree of freedom for each of its values.
+    """
+    from scipy.special import fdtrc
+
+    shaped, free = with_and_without_shape(as_belief(places, True), places.level, not decreasing)
+    measured, precision = places.weight > 0, places.weight / fitted.noise.sigma**2
+    gain = (precision * ((places.mean - shaped) ** 2 - (places.mean - free) ** 2)).sum(
+        1, where=measured
+    )
+    freedom = np.array(
+        [max(len(set(own[seen])), 1) for own, seen in zip(free, measured, strict=True)]
+    )
+    chance = fdtrc(
+        freedom, np.clip(fitted.noise.freedom[:, 0], 1, 1e9), np.maximum(gain, 0) / freedom
+    )
+    gap = np.where(measured, abs(shaped - free), 0)
+    matters = gap.max(1) > LEAST_BEND * np.ptp(free, axis=1)
+    if (wrong := noise_is_shown(fitted) & matters & (chance < MISFIT_BELOW / len(groups))).any():
+        where = f" in {some(np.array(groups)[wrong])}" if "group" in names else ""
+        first = wrong.argmax()
+        lag = np.where(measured[first], (shaped - free)[first] * (-1 if decreasing else 1), -np.inf)
+        raise ValueError(
+            f"the data{where} do not show diminishing returns: {names['y']} "
+            f"{'falls' if decreasing else 'rises'} faster after {names['x']} "
+            f"{plain(places.level[first, lag.argmax()])} than before it; drop "
+            f"{option('diminishing', True)}"
+        )
 
 
 class Doubt(NamedTuple):

@@ -128,6 +128,13 @@ def as_measured(tally: Tally) -> Places:
     return _filled(tally, level, present, present, ~present, np.full(len(level), np.inf))
 
 
+def at_levels_of_all(tally: Tally, levels: np.ndarray) -> Places:
+    """The same levels for every group, among which are all that were measured."""
+    level = np.tile(levels, (len(tally.groups), 1))
+    present = np.ones(level.shape, bool)
+    return _filled(tally, level, present, present, ~present, np.full(len(level), np.inf))
+
+
 def size_class(size: int) -> int:
     """The least power of four, from 16 on, that is at least `size`."""
     return max(16, 4 ** ((size - 1).bit_length() + 1 >> 1))

@@ -57,8 +57,8 @@ def rank(
         and its `se`. `behind` is the gap to the first, with its paired error `behind_se`. With the
         same confidence, no method trails the true best by more than its `behind_at_most`.
     """
-    values = at_steps(result, variable, step)
-    over = [over] if isinstance(over, str) else list(over)
+    over, among = [over] if isinstance(over, str) else list(over), dimension_of(result, among)
+    values = at_steps(result, variable, result["step"] if step is None and "step" in over else step)
     sign = sign_of(values, best)
     if missing := [dim for dim in over if dim not in values.dims]:
         raise ValueError(f"over={missing[0]!r} is not one of the dimensions {list(values.dims)}")
@@ -69,6 +69,12 @@ def rank(
     order = np.argsort(table["rank"].to_numpy().reshape(-1, found.sizes[among]), kind="stable")
     table = table.iloc[(order + np.arange(len(order))[:, None] * order.shape[1]).ravel()]
     return table[[*(name for name in table if name not in FIGURES and found[name].ndim), *FIGURES]]
+
+
+def dimension_of(result: Any, name: str) -> str:
+    """A key that moves together with others stands for their dimension."""
+    is_key = name in getattr(result, "coords", ()) and result[name].ndim == 1
+    return str(result[name].dims[0]) if is_key else name
 
 
 def sign_of(values: xr.DataArray, best: End | None) -> int:
@@ -115,6 +121,7 @@ def _figures(values: np.ndarray, sign: int, chance: float) -> np.ndarray:
     trails = np.stack([_lower_bound(loss[..., [i], :] - loss, chance) for i in range(count)], -2)
     could_be_best = finite & ~(finite[..., None, :] & (trails > 0)).any(-1)
     at_most = np.max(0 - trails, -2, where=could_be_best[..., None], initial=0)
+    at_most = np.where(finite, at_most, np.nan)
     return np.concatenate([place, could_be_best, sign * mean, se, *behind, at_most], -1)
 
 

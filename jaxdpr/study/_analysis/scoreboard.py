@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 import html
 import math
+import operator
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxdpr.study._analysis.ranking import End, compare_with_best, sign_of
+from jaxdpr.study._analysis.ranking import End, compare_with_best, dimension_of, sign_of
 from jaxdpr.study._analysis.summaries import (
     ALGORITHM,
     at_steps,
@@ -33,6 +35,19 @@ LATEX_WORDS = {
     "<": "textless",
     ">": "textgreater",
     "|": "textbar",
+}
+LATEX_SYMBOLS = {
+    letter: "\\" + (str.lower if letter.islower() else str.title)(name.replace("LAMDA", "LAMBDA"))
+    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+    for name in unicodedata.name(letter).split()[-1:]
+} | {
+    "≤": r"\le",
+    "≥": r"\ge",
+    "≠": r"\ne",
+    "≈": r"\approx",
+    "∞": r"\infty",
+    "√": r"\surd",
+    "−": "-",
 }
 
 
@@ -81,11 +96,13 @@ def _for_markdown(text: str) -> str:
 
 def _for_latex(text: str) -> str:
     def escaped(match: re.Match[str]) -> str:
-        if (sign := match[0]) in LATEX_WORDS:
+        if (sign := match[0]) in LATEX_SYMBOLS:
+            return f"${LATEX_SYMBOLS[sign]}$"
+        if sign in LATEX_WORDS:
             return f"\\{LATEX_WORDS[sign]}{{}}"
         return f"{{{sign}}}" if sign in "[*" else f"\\{sign}"  # `\\\\` would take these as options
 
-    return re.sub(r"[\\~^<>|&%$#_{}\[*]", escaped, text)
+    return re.sub(rf"[\\~^<>|&%$#_{{}}\[*{''.join(LATEX_SYMBOLS)}]", escaped, text)
 
 
 TEXT = Markup("simple", str, "{} ± {}", "({})e{}", "* {}", "† {}")
@@ -151,11 +168,11 @@ class Scoreboard:
 
 
 def table(
-    result: xr.Dataset,
+    result: xr.Dataset | xr.DataArray,
     variable: str | Sequence[str],
     *,
     step: int | Sequence[int] | None = None,
-    best: End | None = None,
+    best: End | Sequence[End] | None = None,
     level: float = 0.95,
     among: str = ALGORITHM,
 ) -> Scoreboard:
@@ -166,13 +183,22 @@ def table(
     has a row.
 
     Args:
-        result: A study, or its summary. From a summary, only the best mean is marked.
+        result: A study, its summary, or what `compare` gives. Without the paths, only the best
+            mean is marked.
         variable: One name, or several.
-        step, best, level, among: As for `rank`.
+        step, best, level, among: As for `rank`. `best` may be a list, with one for each variable.
     """
+    import xarray as xr
+
     names = [variable] if isinstance(variable, str) else list(variable)
     if not names:
         raise ValueError("variable is an empty list; name at least one")
+    ends = list(best) if isinstance(best, list | tuple) else [best] * len(names)
+    if len(ends) != len(names):
+        raise ValueError(f"best has {len(ends)} entries, for {len(names)} variables")
+    if isinstance(result, xr.DataArray):
+        result = result.to_dataset(name=result.name or names[0])
+    among = dimension_of(result, among)
     whole = [at_steps(result, name, step) for name in names]
     if among != ALGORITHM and among not in result.dims:
         raise ValueError(f"among={among!r} is not one of the dimensions {list(result.dims)}")
@@ -186,11 +212,19 @@ def table(
             f"the table has {entries:,} entries; the limit is {MOST_ENTRIES:,}. Select some with "
             ".sel({...}), or use jd.study.tidy"
         )
-    scores = [_scores(values, cells, among, sign_of(values, best), level) for values in whole]
-    if not cells and rivals != [None]:
+    scores = [
+        _scores(values, cells, among, sign_of(values, end), level)
+        for values, end in zip(whole, ends, strict=True)
+    ]
+    own_keys = keys_along(whole[0], among) if among in whole[0].dims else []
+    settings = [
+        list(map(label_text, x)) for x in zip(*(whole[0][k].values for k in own_keys), strict=True)
+    ]
+    if not cells and settings:
+        lines = zip(settings, rivals, strict=True)
         return Scoreboard(
-            [among, *names],
-            [[label_text(x), *(own.get(((), x), "") for own in scores)] for x in rivals],
+            [*own_keys, *names],
+            [[*x, *(own.get(((), rival), "") for own in scores)] for x, rival in lines],
         )
     keys = [key for dim in cells for key in keys_along(whole[0], dim)]
     labels = {key: (whole[0][key].values, cells.index(whole[0][key].dims[0])) for key in keys}
@@ -202,8 +236,8 @@ def table(
         for cell in np.ndindex(*shape)
     ]
     lone = "mean" if len(names) > 1 else names[0]
-    prefix = "" if among == ALGORITHM else f"{among} = "
-    titles = [lone if rival is None else prefix + label_text(rival) for rival in rivals]
+    prefixes = ["" if key == ALGORITHM else f"{key} = " for key in own_keys]
+    titles = [", ".join(map(operator.add, prefixes, each)) for each in settings] or [lone]
     return Scoreboard(["variable"] * (len(names) > 1) + list(map(str, keys)) + titles, rows)
 
 

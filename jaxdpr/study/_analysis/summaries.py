@@ -128,8 +128,12 @@ def keys_along(values: xr.DataArray, dim: Any) -> list[Any]:
     return keys if keys and values[dim].dtype.kind in "iu" else [dim]
 
 
-def label_text(label: Any) -> str:
-    return f"{label:.6g}" if isinstance(label, float | np.floating) else str(label)
+def label_text(label: Any, digits: int = 6) -> str:
+    return (
+        f"{float(f'{label:.{digits}g}'):g}"
+        if isinstance(label, float | np.floating)
+        else str(label)
+    )
 
 
 def absent_attrs(methods: list[str]) -> dict[str, str]:

@@ -20,7 +20,7 @@ from jaxdpr.study._plan.arguments import Study
 from jaxdpr.study._plan.program import Program
 from jaxdpr.study._plan.structure import count_bytes
 
-PATIENCE_SECONDS = 0.1  # what a program may spend on padding, to need no new compilation
+PATIENCE_SECONDS = 0.25  # what a program may spend on padding, to need no new compilation
 FEW_PROGRAMS = 8  # more than these share their patience
 SLACK = 1 / 8  # the share of a longer study that may be padding
 RECORD_SECONDS = 1e-8  # for the host to take in one record of one row

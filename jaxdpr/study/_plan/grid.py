@@ -109,9 +109,17 @@ def _parse_axis(key: str, given: Any) -> Axis:
 def _parse_points(dim: str, keys: tuple[str, ...], given: Any) -> Axis:
     """Keys that move together. A table's index labels its points, if it can tell them apart."""
     if _is_table(given):
-        table = given[list(keys)] if set(keys) < set(given.columns) else given
+        if missing := [key for key in keys if key not in given.columns]:
+            raise ValueError(f"the table of points has no column {missing[0]!r}")
+        table = given[list(dict.fromkeys(keys))]
         index = given.index if given.index.is_unique else range(len(given))
-        columns = (column.to_numpy() for _, column in table.items())
+        columns = (
+            [
+                None if is_empty else x
+                for x, is_empty in zip(own.to_numpy(), own.isna(), strict=True)
+            ]
+            for _, own in table.items()
+        )
         given = dict(zip(index, zip(*columns, strict=True), strict=True))
     labels, points = _labelled(keys, given)
     for point in points:
@@ -192,6 +200,10 @@ def _replace_fields(prefix: str, node: Any, changes: Mapping[str, Any]) -> Any:
         for name in _fields(node)
         if any(f"{key}.".startswith(f"{prefix}.{name}.") for key in changes)
     }
+    for field in dataclasses.fields(node) if fields else ():
+        # A table holds integers as floats, if they were rounded or one is missing.
+        if field.type in (int, int | None) and isinstance(value := fields.get(field.name), float):
+            fields[field.name] = int(value) if value.is_integer() else value
     return dataclasses.replace(node, **fields) if fields else node
 
 

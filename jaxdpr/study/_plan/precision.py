@@ -64,8 +64,8 @@ def _report_overflows(programs: list[Program]) -> None:
 def _report_rounding(programs: list[Program]) -> None:
     if not all(_is_resolved(program, np.float64) for program in programs):
         warnings.warn(
-            "the noise is below the spacing of float64 at the measured values, so the errors are "
-            "those of rounding. Shift the values towards zero.",
+            "the noise is below the spacing of float64 at the measured values or the prior, so the "
+            "errors are those of rounding. Shift the values towards zero, or narrow the prior.",
             stacklevel=5,
         )
 
@@ -79,6 +79,8 @@ def _is_resolved(program: Program, dtype: type) -> bool:
         stated = cell.problem.magnitudes(cell.method, steps)
         value, error = map(np.abs, stated or _magnitudes(program.computation, numbers))
         too_fine = (error > 0) & (error < np.maximum(spacing * value, is_single / SQUARABLE))
+        if not cell.method._resolves(error, float(np.finfo(dtype).eps)):
+            return False
         if np.any(too_fine | (is_single & (np.maximum(value, error) > SQUARABLE))):
             return False
     return True

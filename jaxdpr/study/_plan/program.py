@@ -12,13 +12,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
+from jaxdpr._numbers.counts import Counts, traced_counts
 from jaxdpr._xla.compiler import export, jit_for_one_core
 from jaxdpr._xla.machine.target import tracing_for
 from jaxdpr._xla.random_bits import as_words, from_words
 from jaxdpr._xla.tracing.fresh import remembered
 from jaxdpr._xla.tracing.jaxprs import digest
 from jaxdpr.study._plan.computation import Computation, computation, in_its_context
-from jaxdpr.study._plan.structure import count_bytes, split
+from jaxdpr.study._plan.recording import OfGivenMethod
+from jaxdpr.study._plan.structure import Structure, count_bytes, split
 from jaxdpr.study._simulate import Cell, Metrics, simulate
 
 WINDOW, WINDOW_BYTES = 32, 2**13  # the most records that a row keeps on the device
@@ -168,15 +170,13 @@ def group(
 
     So work that is due at some steps is due on every row or on none, and can be skipped.
     """
-    programs: dict[tuple[Any, ...], Program] = {}
-    work_of = functools.cache(lambda structure: computation(structure, steps, metrics, x64))
+    programs: dict[tuple[Structure, Counts], Program] = {}
     for cell, positions in cells:
         with jax.enable_x64(x64):
             structure, numbers = split(cell)
-        counts = (x.item() for x in numbers if x is not None and not x.ndim and x.dtype.kind == "i")
-        key = structure, *counts
-        if key not in programs:
-            programs[key] = Program(method, work_of(structure))
+        if (key := (structure, counts := traced_counts(cell.method))) not in programs:
+            own = tuple((name, OfGivenMethod(x, counts) if counts else x) for name, x in metrics)
+            programs[key] = Program(method, computation(structure, steps, own, x64))
         programs[key].cells.append(cell)
         programs[key].numbers.append(numbers)
         programs[key].positions.append(positions)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxdpr._numbers import checks
+from jaxdpr._numbers.counts import Counts, with_fixed_counts
 from jaxdpr._protocol import Snapshot
 from jaxdpr.study._simulate import Metrics
 
@@ -39,6 +40,22 @@ class Attribute:
         for part in self.name.split("."):
             value = getattr(value, part, None)
         return value
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class OfGivenMethod:
+    """A metric that sees the method as the user gave it, where the program traces its counts."""
+
+    metric: Callable[[Snapshot], Any]
+    counts: Counts
+
+    def __call__(self, snapshot: Snapshot) -> Any:
+        return self.metric(
+            snapshot._replace(method=with_fixed_counts(snapshot.method, self.counts))
+        )
+
+    def __repr__(self) -> str:
+        return repr(self.metric)
 
 
 def parse_metrics(specs: MetricSpecs | None) -> tuple[Metrics, dict[str, tuple[str, ...]]]:

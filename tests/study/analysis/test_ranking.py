@@ -77,7 +77,9 @@ def test_a_suite_is_ranked_by_problem_or_as_a_whole_and_a_grid_by_its_key():
         (problem, method) for problem in suite for method in ("shrunken", "mean")
     ]
     pooled = jd.rank(result, "error", over="problem")
-    assert pooled.loc["mean", "mean"] == pytest.approx(result["error"][0, ..., -1].mean(), abs=1e-6)
+    assert pooled.loc["mean", "mean"] == pytest.approx(
+        result["error"][0, ..., -1].mean().item(), abs=1e-6
+    )
     assert jd.rank(result, "count").index.get_level_values("algorithm").unique() == ["shrunken"]
     swept = run(method=Shrunken(), grid={"method.strength": [1.0, 50.0]})
     assert jd.rank(swept, "error", among="method.strength", step=[10, 100]).index[0] == (10, 50.0)
@@ -140,8 +142,18 @@ def test_names_stay_text_in_every_language():
         in table.to_latex()
     )
     assert r"\[a\_b\] \& \<i\>\$5\|\*%\#\{x\}\\\~^" in table.to_markdown()
+    assert r"$\lambda$$\le$$\Omega$" in jd.table(study([[1, 2]], ["λ≤Ω"]), "loss").to_latex()
     assert "two lines" in table.to_markdown()
     texts, parser = [], html.parser.HTMLParser()
     parser.handle_data = lambda text: texts.append(text.strip())
     parser.feed(table._repr_html_())
     assert name in texts
+
+
+def test_a_table_takes_paired_differences_and_a_direction_for_each_variable():
+    result = study([spread(1, 0.1), spread(3, 0.1)])
+    assert jd.table(jd.compare(result, "loss", "m0"), "loss").rows[1][1].mean == pytest.approx(2)
+    both = jd.table(
+        result.assign(gain=result["loss"]), ["loss", "gain"], best=["lowest", "highest"]
+    )
+    assert [[x.is_best for x in row[1:]] for row in both.rows] == [[True, False], [False, True]]

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 import jaxdpr as jd
-from jaxdpr.study._plan.grid import parse_axes
+from jaxdpr.study._plan.grid import cells, parse_axes
 from tests.study.toy import Constant, Mean, Shrunken, run
 
 
@@ -36,6 +36,25 @@ def test_keys_that_move_together_are_coordinates_in_a_store_too(grid, store):
         xr.testing.assert_equal(stored["error"].compute(), result["error"])
     with pytest.raises(jd.study.StoreError, match=r"grid\['problem.sigma'\]"):
         run(method=Shrunken(), grid=POINTS * 2, store=store)
+
+
+def test_a_tables_columns_are_found_by_name_with_whole_numbers_and_gaps_as_meant():
+    keys = "method.resample_every", "method.resample_share"
+    points = pd.DataFrame({keys[1]: [None, 0.5], keys[0]: [3, None]})
+    problem, method = (
+        jd.curves.NoisyCurve([1, 2], 1.0),
+        jd.curves.DPR(jd.curves.SortedUniform(0, 3)),
+    )
+    _, axes = parse_axes(problem, {keys: points}, [method])
+    methods = [cell.method for cell, _ in cells(problem, method, axes, 5)]
+    assert [(x.resample_every, x.resample_share) for x in methods] == [(3, None), (None, 0.5)]
+
+
+def test_a_point_is_replayed_and_tabled_by_its_keys():
+    path = jd.replay(Constant(), Shrunken(), steps=2, grid=POINTS, cell={"problem.sigma": 4.0})
+    assert path.method.every == 3
+    table = jd.table(run(method=Shrunken(), grid=POINTS), "error", among="method.every")
+    assert (table.header, table.rows[1][:2]) == ([*POINTS, "error"], ["4", "3"])
 
 
 def test_each_problem_of_a_suite_has_its_own_noise_which_methods_share(store):

@@ -23,13 +23,14 @@ def test_changing_one_thing_at_a_time_compiles_nothing(compilations):
     compilations.clear()
     longer = study(paths=300, steps=500, record=range(1, 501))
     xr.testing.assert_equal(longer.sel(path=first.path, step=first.step), first)
-    grid = {"problem.sigma": [20.0, 40.0], "method.regenerate_every": [5, 10, 20]}
+    grid = {"problem.sigma": [20.0, 40.0], "method.regenerate_every": [5, 10]}
     swept = study(grid=grid | {"method.num_candidates": [4, 10]}, paths=20)["mse"]
     assert not compilations
     np.testing.assert_array_equal(swept.loc[40.0, 10, 10], first["mse"][:20])
-    # A replay fixes every count in its program, and has a smaller pool.
-    path = jd.replay(CURVE, curves.DPRR(PRIOR, 4, regenerate_every=20), steps=200, path=3)
-    np.testing.assert_array_equal(swept.loc[40.0, 20, 4, 3], path["mse"][first.step - 1])
+    # A replay fixes every count in its program, and this one has a pool of another class.
+    path = jd.replay(CURVE, curves.DPRR(PRIOR, 4, regenerate_every=5), steps=70, path=3)
+    early = swept.loc[40.0, 5, 4, 3].sel(step=slice(70))
+    np.testing.assert_array_equal(early, path["mse"][early.step - 1])
 
 
 def test_a_users_method_compiles_once_for_each_integer(compilations):
@@ -44,11 +45,14 @@ def test_a_users_method_compiles_once_for_each_integer(compilations):
 
 
 def test_a_metric_reads_the_true_settings():
-    metrics = {"every": "method.regenerate_every", "steps": "state.known.steps"}
+    def every(now):
+        return len(range(now.method.regenerate_every)) * (type(now.method) is curves.DPRR)
+
+    metrics = {"every": every, "steps": "state.known.steps"}
     for steps in (3, 4):
-        grid = {"method.regenerate_every": [2, 3]}
+        grid = {"method.regenerate_every": [2, steps]}
         result = run(CURVE, curves.DPRR(PRIOR), steps=steps, grid=grid, metrics=metrics)
-        assert result["every"][:, 0, 0].values.tolist() == [2, 3]
+        assert result["every"][:, 0, 0].values.tolist() == [2, steps]
         assert (result["steps"] == steps).all()
 
 

@@ -21,7 +21,7 @@ def reporting(monkeypatch):
 
 
 def test_there_is_a_script_for_each_claim():
-    assert [script[:3] for script in SCRIPTS] == [f"c{number:02}" for number in range(1, 14)]
+    assert [script[:3] for script in SCRIPTS] == [f"c{number:02}" for number in range(1, 15)]
 
 
 @pytest.mark.parametrize("script", SCRIPTS)

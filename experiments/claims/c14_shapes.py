@@ -4,7 +4,7 @@ This claim is ours. The thesis defines the fit on any partial order, and proves 
 A saving is the error of plain means over that of the fit: the means, whose error is Mσ²/n, would
 need that many times the measurements to do as well.
 
-Takes about 25 CPU-seconds, or 60 at the full size.
+Takes about 25 CPU-seconds, or 80 at the full size.
 """
 
 import numpy as np

@@ -49,7 +49,9 @@ def _as_text(result: SurfaceFit) -> str:
     rows = shown_rows(count := len(whole[0][1]))
     groups, *xs, counts = ((name, values[rows]) for name, values in whole[: -len(FIGURES)])
     scales = [result.surfaces[name].resolution for name in groups[1]]
-    columns = [(name, [plain(float(f"{x:.6g}")) for x in values]) for name, values in xs]
+    columns: list[Column] = [
+        (name, [plain(float(f"{x:.6g}")) for x in values]) for name, values in xs
+    ]
     columns += [
         counts,
         *((k, list(map(rounded, v[rows], scales))) for k, v in whole[-len(FIGURES) :]),

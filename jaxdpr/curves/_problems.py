@@ -225,9 +225,10 @@ class NoisyCurve(_Curves):
                 whether the response is a benefit.
         """
         checks.finite("truth", truth, ndim=None)
-        sizes = np.shape(truth)
+        truth = np.asarray(truth)
+        sizes = truth.shape
         if increasing is None:
-            increasing = [_direction_of(np.moveaxis(truth, x, -1)) for x in range(len(sizes))]  # type: ignore[arg-type]
+            increasing = [_direction_of(np.moveaxis(truth, x, -1)) for x in range(len(sizes))]
         each = increasing if isinstance(increasing, tuple | list) else [increasing] * len(sizes)
         if len(sizes) < 2 or len(each) != len(sizes):
             raise ValueError(

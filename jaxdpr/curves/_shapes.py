@@ -138,9 +138,9 @@ class Surface(Shape):
         return tuple(increasing != (axis in self.against) for axis in range(len(self.sizes)))
 
     def fit(self, mean: Curves, weight: Curves, increasing: bool, positions: Any = None) -> Curves:
-        grids = (x.reshape(*x.shape[:-1], *self.sizes) for x in (mean, weight))
+        y, w = (x.reshape(*x.shape[:-1], *self.sizes) for x in (mean, weight))
         axes = tuple(range(-len(self.sizes), 0))
-        fit = isotonic_regression(*grids, self.directions(increasing), axes=axes)  # type: ignore[call-arg]
+        fit = isotonic_regression(y, w, self.directions(increasing), axes=axes)
         return fit.reshape(mean.shape)
 
     def sample(self, key: PRNGKeyArray, size: int, positions: Float[Array, " level"]) -> Shares:

@@ -105,7 +105,7 @@ def by_group(values: Sequence[str], groups: Sequence[str] | np.ndarray) -> str:
 
 def require_weight(names: Mapping[str, str], groups: Sequence[str], places: Places) -> None:
     if not (has_weight := places.rows.any(1)).all():
-        where = f" of {groups[has_weight.argmin()]!r}" if "group" in names else ""
+        where = f" of {groups[int(has_weight.argmin())]!r}" if "group" in names else ""
         raise ValueError(
             f"every {'number of trials' if 'trials' in names else 'weight'}{where} is zero"
         )

@@ -35,7 +35,7 @@ from jaxdpr.data._learning.doubts import (
 )
 from jaxdpr.data._learning.places import Places, as_measured
 from jaxdpr.data._learning.rows import measurements
-from jaxdpr.data._reading.tables import DataTable, read_table
+from jaxdpr.data._reading.tables import DataTable, check_reading, read_table
 from jaxdpr.data._surface import fit_surface
 from jaxdpr.data._wording import option, some
 
@@ -102,6 +102,7 @@ def fit(
         keep_wild: Whether to use a y that seems to be mistyped.
         reading: `decimal`, `encoding` and `sheet`, as for `read_table`.
     """
+    check_reading("fit", reading)
     checks.boolean("diminishing", diminishing)
     checks.boolean("keep_wild", keep_wild)
     roles, sigma = (

@@ -16,7 +16,7 @@ from jaxdpr.data._answers import Answer
 from jaxdpr.data._reading.entries import as_name
 from jaxdpr.data._reading.panels import several_series, starts_again
 from jaxdpr.data._reading.sources import Other
-from jaxdpr.data._reading.tables import DataTable, read_table
+from jaxdpr.data._reading.tables import DataTable, check_reading, read_table
 from jaxdpr.data._reading.timeline import Timeline, find_timeline, usual_steps
 from jaxdpr.data._wording import option, some
 from jaxdpr.stepsizes._series import follow
@@ -88,8 +88,7 @@ def smooth(
     checks.within(option("confidence"), confidence, 0, 1, "()")
     if keep_order and time is not None:
         raise ValueError(f"give {option('time')} or {option('keep_order', True)}, not both")
-    for name in reading.keys() - {"decimal", "encoding", "sheet"}:
-        raise TypeError(f"smooth() has no argument {name!r}")
+    check_reading("smooth", reading)
     rule = stepsizes.recommended() if rule is None else rule
     checks.instance("rule", rule, stepsizes.Rule)
     table = read_table(data, not keep_order, y=y, group=group, **reading)

@@ -14,7 +14,7 @@ from jaxdpr.data._learning.believing import outcome_of
 from jaxdpr.data._learning.doubts import doubt_direction, noise_is_shown
 from jaxdpr.data._learning.lines import carried_over, line_fits, line_root, own_slope
 from jaxdpr.data._learning.rows import Measurements, measurements
-from jaxdpr.data._reading.tables import DataTable, read_table
+from jaxdpr.data._reading.tables import DataTable, check_reading, read_table
 from jaxdpr.data._wording import option, plain, rounded, some
 
 
@@ -83,6 +83,7 @@ def target(
     """
     bounds = _checked(target, trials, slope_bounds, least, most, confidence)
     checks.boolean("correlated", correlated)
+    check_reading("target", reading)
     table = read_table(data, x=x, y=y, trials=trials, **reading)
     rising = _direction(table, bounds)
     rows = measurements(table, rising, keep_wild, once=False)

@@ -81,7 +81,7 @@ def fit_on_grid(y: Any, weights: Any, directions: dict[int, bool], on_a_chain: A
     y, w, shape = _read(y, weights, tuple(directions))
     sizes = tuple(shape[axis] for axis in directions if shape[axis] > 1)
     fit = on_a_chain
-    if len(sizes) > 1 and math.prod(shape):
+    if len(sizes) > 1 and 0 not in shape:
         fit = functools.partial(ordered_fit, edges=grid_edges(sizes), sizes=sizes)
     flips = tuple(axis for axis, rises in directions.items() if not rises)
     return _fit(fit, (y, w), shape, tuple(directions), flips, False)

@@ -6,8 +6,9 @@ from ._analysis.estimates import (
     rmse as rmse,
 )
 from ._analysis.ranking import rank as rank
-from ._analysis.scoreboard import Scoreboard as Scoreboard, table as table
+from ._analysis.scoreboard import Scoreboard as Scoreboard
 from ._analysis.summaries import compare as compare, summarize as summarize, tidy as tidy
+from ._analysis.tables import table as table
 from ._branches import CostlyBranchWarning as CostlyBranchWarning
 from ._dry_run import dry_run as dry_run
 from ._execute.stopping import TargetWarning as TargetWarning

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pandas as pd
@@ -142,3 +144,9 @@ def test_limits():
     frame = {"x": range(8000), "y": 0, "g": np.minimum(range(8000), 4000)}
     with pytest.raises(ValueError, match="4,001 groups × 4,000 levels is past the limit"):
         fit(frame, x="x", y="y", group="g")
+
+
+@pytest.mark.parametrize("call", [jd.data.fit, jd.data.Advisor, partial(jd.data.target, target=1)])
+def test_a_mistyped_keyword_is_not_taken_for_a_column(call):
+    with pytest.raises(TypeError, match="has no argument 'wieght'"):
+        call({"x": [1], "y": [1], "w": [1]}, x="x", y="y", wieght="w")

@@ -129,7 +129,7 @@ def with_usual_laws(mean: Array, band: Band, data: Message, x: Array) -> tuple[A
     g = g - lines.centre[None]
 
     def fit_with(spread: Array) -> tuple[Array, Band, Array, Array]:
-        def refit(_: int, ends: tuple[Array, ...]) -> tuple[Array, ...]:
+        def refit(index: int, ends: tuple[Array, ...]) -> tuple[Array, ...]:
             height, slope, *_, log_evidence = _posterior(lines, *ends, spread)  # type: ignore[call-arg]
             p, end = _weigh(log_evidence)[0], height - slope * lines.centre
             own = (_over_regions(add_up(p * x)[None]) / regions for x in (end + slope, end))

@@ -35,9 +35,10 @@ def _from_data(known: Known, belief: Belief) -> Noise:
     rough = _rough_curves(belief, known)
     if known.outcome is not None:
         return known.outcome.noise(rough).moved_to(rough, belief.weight)
-    lines = known.shaped.lines(known.levels)
-    as_fleet = jax.tree.map(jnp.atleast_2d, (belief, rough, known.axis))
-    noise = jax.tree.map(lambda x: x.reshape(known.shape), estimate_noise(*as_fleet, lines))
+    as_fleet = jax.tree.map(
+        jnp.atleast_2d, (belief, rough, known.axis, known.shaped.lines(known.levels))
+    )
+    noise = jax.tree.map(lambda x: x.reshape(known.shape), estimate_noise(*as_fleet))
     if (stated := known.stated_sigma) is None:
         return noise
     given = Noise.of(rough, sigma=stated, grain=stated, low=noise.low)

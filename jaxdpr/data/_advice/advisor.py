@@ -18,7 +18,7 @@ from jaxdpr.data._advice.suggestion import Suggestion, explain
 from jaxdpr.data._answers import TooLittleData
 from jaxdpr.data._fit import Fit, fit_table
 from jaxdpr.data._learning.believing import unless_estimated
-from jaxdpr.data._reading.tables import DataTable, read_table
+from jaxdpr.data._reading.tables import DataTable, check_reading, read_table
 from jaxdpr.data._wording import option
 
 if TYPE_CHECKING:
@@ -94,6 +94,7 @@ class Advisor:
         seed: int = 0,
         **reading: str | None,
     ) -> None:
+        check_reading("Advisor", reading)
         if budget is not None and group is None:
             raise ValueError(
                 f"{option('budget')} is shared among groups: give {option('group')}, or "

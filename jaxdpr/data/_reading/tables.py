@@ -117,6 +117,12 @@ def read_table(
         raise ValueError(f"{os.fspath(data)}: {error}") from None
 
 
+def check_reading(caller: str, options: Mapping[str, Any]) -> None:
+    """Refuse a mistyped keyword, which `read_table` would take for a column."""
+    for name in options.keys() - {"decimal", "encoding", "sheet"}:
+        raise TypeError(f"{caller}() has no argument {name!r}")
+
+
 def _interpret(source: sources.RawColumns, roles: list[str], decimal: str | None) -> DataTable:
     raw = dict(zip(roles, source.columns, strict=True))
     names = dict(zip(roles, source.names, strict=True))

@@ -89,8 +89,10 @@ def _surfaces(figure: Figure, result: Any, options: argparse.Namespace) -> None:
     from jaxdpr.plot._maps import surface  # which loads xarray
 
     shown, names = list(result.surfaces.items())[:MOST_PANELS], result.names
-    for (name, own), ax in zip(shown, _panels(figure, len(shown)), strict=True):
-        surface(result.levels, own.fit, ax, names=(names["x"], names["x2"], result.response))
+    fits = np.array([np.where(own.beyond, np.nan, own.fit) for _, own in shown])
+    look: Any = {"norm": "linear", "vmin": np.nanmin(fits), "vmax": np.nanmax(fits)}
+    for (name, _), fit, ax in zip(shown, fits, _panels(figure, len(shown)), strict=True):
+        surface(result.levels, fit, ax, names=(names["x"], names["x2"], result.response), **look)
         ax.set_title(plain(name) if "group" in names else "")
 
 

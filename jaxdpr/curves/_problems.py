@@ -221,8 +221,8 @@ class NoisyCurve(_Curves):
 
         Args:
             truth: The mean response, with an axis for each input.
-            increasing: One direction, or one an axis; by default those of the truth. The first says
-                whether the response is a benefit.
+            increasing: One direction, or a tuple with one an axis; by default those of the
+                truth. The response is a benefit if it rises along the first axis.
         """
         checks.finite("truth", truth, ndim=None)
         truth = np.asarray(truth)
@@ -368,5 +368,6 @@ def _direction_of(truth: Any, shaped: Shape | None = None) -> bool:
             if holds:
                 return increasing
     raise ValueError(
-        "give increasing=True or False: it can only be read off a fixed, monotone truth"
+        "give increasing=True or False, or a tuple of them for a surface: it can only be "
+        "read off a fixed, monotone truth"
     )

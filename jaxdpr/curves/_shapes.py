@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -22,6 +22,13 @@ Shares = Float[Array, "size level"]
 """Random curves within [0, 1], which rise."""
 
 MOST_CURVED = 4.0  # the power of a random curve's slopes
+
+
+class Layouts(NamedTuple):
+    """For each way, the levels in order, and the number of the line that each of those is in."""
+
+    order: Int[np.ndarray, "way level"]
+    line: Int[np.ndarray, "way level"]
 
 
 class Shape(Described):
@@ -60,8 +67,8 @@ class Shape(Described):
                 "that each level takes"
             )
 
-    def lines(self, levels: int) -> Int[np.ndarray, " level"] | None:
-        """If they are not all in one, a number for each straight line of consecutive levels."""
+    def layouts(self, levels: int) -> Layouts | None:
+        """The ways to read the levels as straight lines, unless they are all in one."""
         return None
 
 
@@ -155,8 +162,12 @@ class Surface(Shape):
         )
         return _in_order_of(sum(effects, jnp.zeros(())), last)
 
-    def lines(self, levels: int) -> Int[np.ndarray, " level"]:
-        return np.arange(levels, dtype=np.int32) // self.sizes[-1]
+    def layouts(self, levels: int) -> Layouts:
+        index = np.arange(levels, dtype=np.int32)
+        orders = [np.moveaxis(index.reshape(self.sizes), x, -1) for x in range(len(self.sizes))]
+        return Layouts(
+            np.stack([x.ravel() for x in orders]), np.stack([index // x for x in self.sizes])
+        )
 
 
 class Ordered(Shape):
@@ -186,5 +197,5 @@ class Ordered(Shape):
         ties = jax.random.uniform(for_ties, (size, len(depth))) / 2
         return _in_order_of(jnp.asarray(depth, float)[None] + ties, for_values)
 
-    def lines(self, levels: int) -> Int[np.ndarray, " level"]:
-        return np.arange(levels, dtype=np.int32)
+    def layouts(self, levels: int) -> Layouts:
+        return Layouts(*[np.arange(levels, dtype=np.int32)[None]] * 2)

@@ -109,6 +109,7 @@ def fit(
         {"y": y, "weight": weight, "trials": trials, "group": group},
         unless_estimated(sigma),
     )
+    x = list(x) if isinstance(x, tuple) and x not in getattr(data, "columns", ()) else x
     if isinstance(x, list) and len(x) != 1:
         if diminishing:
             raise ValueError(f"{option('diminishing', True)} is for one x, and {len(x)} were given")
@@ -135,7 +136,7 @@ def fit_table(
     method = Isotonic(shaped=Diminishing() if diminishing else None)
     fitted = fit_curves(method, known, as_belief(places, True), confidence)
     if diminishing:
-        require_diminishing(table.names, tally.groups, places, fitted, decreasing)
+        notes += tuple(require_diminishing(table.names, tally.groups, places, fitted, decreasing))
     curves = as_curves(tally.groups, places, fitted)
     curves = curves if diminishing else {name: _along_x(own) for name, own in curves.items()}
     notes += _doubts(table, tally.groups, places, fitted, decreasing)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxdpr._numbers import checks
 from jaxdpr.curves import Isotonic, Surface
@@ -20,7 +20,7 @@ from jaxdpr.data._learning.rows import measurements
 from jaxdpr.data._learning.tally import Tally, lookalikes, numbered
 from jaxdpr.data._reading.entries import as_name
 from jaxdpr.data._reading.tables import DataTable, read_table
-from jaxdpr.data._wording import in_a_command, option, some
+from jaxdpr.data._wording import counted, in_a_command, option, some
 
 ROLES = "x", "x2"
 MOST_CELLS, MOST_PLACES = 10**5, 10**6  # of one surface, and of all groups
@@ -43,6 +43,8 @@ class Sheet:
     high: Grid
     count: Int[np.ndarray, "first second"]
     mean: Grid
+    beyond: Bool[np.ndarray, "first second"]
+    """Whether a pair has no measured one on one side, so that its fit is a guess."""
     resolution: float
     """The smallest difference in y worth printing."""
 
@@ -78,9 +80,9 @@ def fit_surface(
     groups, group = numbered(columns)
     levels, index, notes = _grid(table, [columns[role] for role in ROLES], len(groups))
 
-    # Neighbours along the second x show the noise, so each line of the grid follows the last.
-    along = (levels[1] - levels[1][0]) / (np.ptp(levels[1]) or 1)
-    positions = 2 * np.arange(len(levels[0]))[:, None] + along
+    # One rising number for each place, whose steps along either x are in proportion to that x's.
+    first, second = (own - own[0] for own in levels)
+    positions = 2 * first[:, None] / np.diff(first).min(initial=np.inf) + second / (second[-1] or 1)
     tally, more = _tally(
         table, groups, group, levels, index, not falls[1], keep_wild, sigma is None
     )
@@ -96,17 +98,31 @@ def fit_surface(
     known = as_known(places, True, not falls[0], sigmas, steps=0, outcome=outcome, shaped=shaped)
     fitted = fit_curves(Isotonic(), known, as_belief(places, True), confidence)
     curves, arrays = as_curves(groups, places, fitted), ("fit", "low", "high", "count", "mean")
-    surfaces = {
-        name: Sheet(
-            *(getattr(own, key).reshape(positions.shape) for key in arrays),
-            resolution=own.resolution,
-        )  # type: ignore[misc]
-        for name, own in curves.items()
-    }
+    surfaces = {}
+    for name, own in curves.items():
+        grids = {key: getattr(own, key).reshape(positions.shape) for key in arrays}
+        beyond = _beyond(grids["count"] > 0, falls)
+        surfaces[name] = Sheet(**grids, beyond=beyond, resolution=own.resolution)
     notes = [*table.notes, *lookalikes(table.columns), *notes, *more]
     notes += _doubts(table, groups, places, fitted, positions.shape, falls)
+    if count := sum(int(own.beyond.sum()) for own in surfaces.values()):
+        notes.append(
+            f"For {counted(count, 'pair')} of levels, no row lies on one side, so the fit there is "
+            "only a guess, and the interval is open."
+        )
     assumed = tuple(describe_noise(curves, fitted, sigmas))
     return SurfaceFit(table.names, assumed, tuple(notes), tuple(levels), surfaces, confidence)
+
+
+def _beyond(measured: np.ndarray, falls: Sequence[bool]) -> np.ndarray:
+    """Whether no measured pair is known to have a higher y, or none a lower."""
+
+    def reached(flips: list[int]) -> np.ndarray:
+        spread = np.logical_or.accumulate
+        return np.flip(spread(spread(np.flip(measured, flips), 0), 1), flips)
+
+    downs, ups = ([x for x in (0, 1) if falls[x] == way] for way in (True, False))
+    return ~(reached(downs) & reached(ups))
 
 
 def _grid(

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import isotonic_regression
 
-from jaxdpr.data import fit
+from jaxdpr.data import Advisor, fit, target
 
 
 def fitted(x, y, w=None, **options):
@@ -146,7 +146,7 @@ def test_limits():
         fit(frame, x="x", y="y", group="g")
 
 
-@pytest.mark.parametrize("call", [jd.data.fit, jd.data.Advisor, partial(jd.data.target, target=1)])
+@pytest.mark.parametrize("call", [fit, Advisor, partial(target, target=1)])
 def test_a_mistyped_keyword_is_not_taken_for_a_column(call):
     with pytest.raises(TypeError, match="has no argument 'wieght'"):
         call({"x": [1], "y": [1], "w": [1]}, x="x", y="y", wieght="w")

@@ -33,6 +33,12 @@ def test_an_s_curve_is_refused_and_a_straight_line_never():
         assert fit(rows(4 * X, seed), **XY, diminishing=True).curves
 
 
+def test_a_bend_in_a_short_table_gets_a_note():
+    table = {"x": range(1, 9), "y": [1, 2, 5, 25, 75, 95, 98, 99]}
+    assert "may not have diminishing returns" in fit(table, **XY, diminishing=True).notes[0]
+    assert not fit(rows(20 * np.sqrt(X)), **XY, diminishing=True).notes
+
+
 def test_advice_with_diminishing_returns_is_concave_and_near_the_optimum():
     advice = Advisor(rows(20 * np.sqrt(X)), **XY, diminishing=True, price=4).ask()
     curve = advice.offered["all"]
@@ -74,6 +80,23 @@ def test_a_wrong_direction_a_code_and_a_gap_are_named_and_groups_kept_apart():
     for name, offset in (("low", 0), ("high", 50)):
         np.testing.assert_allclose(result.surfaces[name].fit, truth + offset, atol=5)
     assert "y falls as b grows" in fit(grid()[1], x=["a", "b"], y="y").notes[0]
+
+
+def test_the_order_of_the_two_x_changes_nothing_even_if_one_is_curved():
+    frame = grid(repeats=1)[1].assign(y=lambda rows: rows["y"] + 3 * rows["a"] ** 2)
+    one = fit(frame, **SURFACE).surfaces["all"]
+    other = fit(frame, x=("b", "a"), y="y", decreasing=(True, False)).surfaces["all"]
+    np.testing.assert_allclose(one.fit, other.fit.T)
+    np.testing.assert_allclose(one.high - one.low, (other.high - other.low).T, rtol=0.05)
+
+
+def test_with_one_x_varied_at_a_time_the_rest_is_bounded_and_marked_as_a_guess():
+    frame = grid(repeats=3)[1].query("a == 1 or b == 30")
+    result = fit(frame, **SURFACE)
+    own = result.surfaces["all"]
+    np.testing.assert_array_equal(own.beyond, own.count == 0)
+    assert (own.low[-1] > own.low[-1, -1] - 2).all()
+    assert result.notes[0].startswith("For 6 pairs of levels")
 
 
 def test_scattered_rows_are_put_into_bins():

@@ -63,25 +63,39 @@ def box_interval(
     sizes: tuple[int, ...],
     rising: tuple[bool, ...],
 ) -> tuple[Places, Places]:
-    """The same on a grid, where a window is a box with 1, 2, 4, … levels along each axis."""
+    """The same on a grid, where a window is a box with 1, 2, 4, … levels along each axis.
+
+    A level with no measurement also tries such lines along one axis, which a sparse design needs.
+    """
     own, doublings = _own_windows(belief, noise), (max(sizes) - 1).bit_length()
-    t = noise.quantile((1 - level) / 2 / (1 + doublings))
+    is_new, every = ~(own.weight > 0), tuple(range(len(sizes)))
+    tries = 1 + doublings * jnp.where(is_new, 1 + len(sizes), 1).astype(own.weight.dtype)
+    t = noise.quantile((1 - level) / 2 / tries)
 
     def bound(side: int) -> Places:
-        def doubled(values: Places, by: int) -> Places:
+        def doubled(values: Places, by: Array, axes: tuple[int, ...]) -> Places:
             grid = values.reshape(*values.shape[:-1], *sizes)
-            for axis, rises in enumerate(rising, values.ndim - 1):
-                index = lax.broadcasted_iota(jnp.int32, grid.shape, axis)
-                step = by if rises == (side > 0) else -by
-                inside = (index + step >= 0) & (index + step < grid.shape[axis])
-                grid += jnp.where(inside, jnp.roll(grid, -step, axis), 0)
+            for axis in axes:
+                along, step = values.ndim - 1 + axis, by if rising[axis] == (side > 0) else -by
+                index = lax.broadcasted_iota(jnp.int32, grid.shape, along) + step
+                inside = (index >= 0) & (index < sizes[axis])
+                grid += jnp.where(inside, jnp.roll(grid, -step, along), 0)
             return grid.reshape(values.shape)
 
-        window = best = own
-        for doubling in range(doublings):
-            window = jax.tree.map(functools.partial(doubled, by=2**doubling), window)
-            better = ~(_reach(best, side, t) <= _reach(window, side, t))  # an empty box gives NaN
-            best = jax.tree.map(functools.partial(jnp.where, better), window, best)
+        def widen(axes: tuple[int, ...], carry: tuple[Window, Window], by: Array) -> tuple:
+            window = jax.tree.map(lambda x: doubled(x, by, axes), carry[0])
+            is_better = (_reach(window, side, t) < _reach(carry[1], side, t)) | (
+                carry[1].weight == 0
+            )
+            is_better &= is_new | (axes == every)
+            return (
+                window,
+                jax.tree.map(functools.partial(jnp.where, is_better), window, carry[1]),
+            ), None
+
+        best, steps = own, 2 ** jnp.arange(doublings, dtype=jnp.int32)
+        for axes in (every, *zip(every)):
+            (_, best), _ = lax.scan(functools.partial(widen, axes), (own, best), steps)
         return _bound(best, t, jnp.asarray(side, t.dtype), noise)
 
     return bound(-1), bound(1)

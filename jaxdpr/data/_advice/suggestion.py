@@ -70,7 +70,7 @@ def explain(question: Question, findings: Findings, batch: int | None) -> Sugges
             raise ValueError(f"the {doubt.text}")
         notes.append(f"The {doubt.text}.")
     if settings.diminishing:
-        require_diminishing(names, groups, places, findings.curves, settings.falls)
+        notes += require_diminishing(names, groups, places, findings.curves, settings.falls)
     offered = curves = as_curves(groups, places, findings.curves)
     allocation, total, error = {}, None, None
     if findings.chosen is not None:

@@ -109,36 +109,54 @@ def require_diminishing(
     places: Places,
     fitted: Fitted,
     decreasing: bool,
-) -> None:
+) -> list[str]:
     """Raise if a monotone fit is better than a concave one by far more than chance, and matters.
 
-    The test allows the monotone fit one degree of freedom for each of its values.
+    The test allows the monotone fit one degree of freedom for each of its values. A short
+    table's bends pass for noise, so a large gap that the test cannot confirm comes back as a note.
     """
     from scipy.special import fdtrc
 
     shaped, free = with_and_without_shape(as_belief(places, True), places.level, not decreasing)
     measured, precision = places.weight > 0, places.weight / fitted.noise.sigma**2
-    gain = (precision * ((places.mean - shaped) ** 2 - (places.mean - free) ** 2)).sum(
-        1, where=measured
+    misfits = (
+        (precision * (places.mean - x) ** 2 + places.squares / fitted.noise.sigma**2).sum(
+            1, where=measured
+        )
+        for x in (shaped, free)
     )
+    gain = next(misfits) - (unavoidable := next(misfits))
     freedom = np.array(
         [max(len(set(own[seen])), 1) for own, seen in zip(free, measured, strict=True)]
     )
     chance = fdtrc(
         freedom, np.clip(fitted.noise.freedom[:, 0], 1, 1e9), np.maximum(gain, 0) / freedom
     )
-    gap = np.where(measured, abs(shaped - free), 0)
-    matters = gap.max(1) > LEAST_BEND * np.ptp(free, axis=1)
-    if (wrong := noise_is_shown(fitted) & matters & (chance < MISFIT_BELOW / len(groups))).any():
-        where = f" in {some(np.array(groups)[wrong])}" if "group" in names else ""
-        first = wrong.argmax()
-        lag = np.where(measured[first], (shaped - free)[first] * (-1 if decreasing else 1), -np.inf)
+    gap, span = np.where(measured, abs(shaped - free), 0).max(1), np.ptp(free, axis=1)
+    is_clear = (
+        noise_is_shown(fitted) & (gap > LEAST_BEND * span) & (chance < MISFIT_BELOW / len(groups))
+    )
+    concerned = (
+        is_clear if is_clear.any() else (gap > LEAST_TURN * span) & (gain > 10 * unavoidable)
+    )
+    if not concerned.any():
+        return []
+    where = f" in {some(np.array(groups)[concerned])}" if "group" in names else ""
+    first = concerned.argmax()
+    lag = np.where(measured[first], (shaped - free)[first] * (-1 if decreasing else 1), -np.inf)
+    bend = (
+        f"{names['y']} {'falls' if decreasing else 'rises'} faster after {names['x']} "
+        f"{plain(places.level[first, lag.argmax()])} than before it"
+    )
+    if is_clear.any():
         raise ValueError(
-            f"the data{where} do not show diminishing returns: {names['y']} "
-            f"{'falls' if decreasing else 'rises'} faster after {names['x']} "
-            f"{plain(places.level[first, lag.argmax()])} than before it; drop "
-            f"{option('diminishing', True)}"
+            f"the data{where} do not show diminishing returns: {bend}; "
+            f"drop {option('diminishing', True)}"
         )
+    return [
+        f"The data{where} may not have diminishing returns: {bend}, though that could be noise. "
+        f"Repeat some rows, or give {option('sigma')}, to tell."
+    ]
 
 
 class Doubt(NamedTuple):

@@ -40,6 +40,12 @@ def in_range(w: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     return (w == 0) | ((w >= limits.tiny) & (w <= limits.max))
 
 
+def dtype_for_weights(w: np.ndarray | Array, dtype: DTypeLike) -> np.dtype:
+    """The type in which a device holds the weights of an eager fit in `dtype`."""
+    is_wide = w.dtype == np.float64 or (isinstance(w, np.ndarray) and not in_range(w, dtype).all())
+    return np.dtype(np.float64 if is_wide else dtype)
+
+
 def check_weights(w: np.ndarray, dtype: DTypeLike, axes: tuple[int, ...] = (-1,)) -> None:
     w = np.atleast_1d(w).astype(np.float64)
     _require((w >= 0) & (w < np.inf), w, "weights must be finite and non-negative")

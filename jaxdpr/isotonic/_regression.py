@@ -13,7 +13,13 @@ from jaxdpr._numbers import checks, working_dtype
 from jaxdpr._xla.compiler import eagerly
 from jaxdpr._xla.machine.devices import are_on_the_cpu
 from jaxdpr.isotonic._eager import cast, fit_on_all_cores
-from jaxdpr.isotonic._refusals import check_values, check_weights, common_shape, unmasked_array
+from jaxdpr.isotonic._refusals import (
+    check_values,
+    check_weights,
+    common_shape,
+    dtype_for_weights,
+    unmasked_array,
+)
 from jaxdpr.isotonic._shapes import fit_on_grid, fit_on_order
 from jaxdpr.isotonic._traced import traced_fit
 
@@ -56,17 +62,19 @@ def isotonic_regression(
     if math.prod(shape) == 0:
         return jnp.zeros(shape, dtype)
 
-    if checks.is_traced((y, w)):
-        fit = _fit_where_they_lie(y, w, increasing, (dtype, dtype), shape)
+    is_traced = checks.is_traced((y, w))
+    dtypes = (dtype, dtype if is_traced else dtype_for_weights(w, dtype))
+    if is_traced:
+        fit = _fit_where_they_lie(y, w, increasing, dtypes, shape)
     elif are_on_the_cpu(y, w):
         with jax.enable_x64(), eagerly((y, w)):
             return fit_on_all_cores(np.asarray(y), np.asarray(w), increasing, dtype, shape)
     else:
         with jax.enable_x64():  # a weight such as exp(-200) must not turn into zero
-            fit = _fit_where_they_lie(y, w, increasing, (dtype, _wide_enough(w, dtype)), shape)
+            fit = _fit_where_they_lie(y, w, increasing, dtypes, shape)
     # An invalid series fits as NaN, so the checks, which copy to the host, run only after a NaN.
     if not checks.is_traced(w) and (checks.is_traced(fit) or jnp.isnan(fit).any()):
-        check_weights(np.asarray(w), dtype if checks.is_traced(y) else np.float64)
+        check_weights(np.asarray(w), dtypes[1])
         if not checks.is_traced(y):
             check_values(np.asarray(y), np.asarray(w), dtype)
     return fit
@@ -91,10 +99,6 @@ def _directions(axes: Any, increasing: Any, ndim: int) -> dict[int, bool]:
 
 
 _rising_fit = partial(traced_fit, increasing=True)
-
-
-def _wide_enough(w: Any, dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.float64) if w.dtype == np.float64 else dtype
 
 
 def _fit_where_they_lie(

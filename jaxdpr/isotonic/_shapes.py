@@ -16,7 +16,13 @@ from jaxdpr._xla.machine.devices import are_on_the_cpu
 from jaxdpr.isotonic._eager import by_shares, cast
 from jaxdpr.isotonic._orders.edges import checked_edges, grid_edges
 from jaxdpr.isotonic._orders.fit import ordered_fit
-from jaxdpr.isotonic._refusals import check_values, check_weights, common_shape, unmasked_array
+from jaxdpr.isotonic._refusals import (
+    check_values,
+    check_weights,
+    common_shape,
+    dtype_for_weights,
+    unmasked_array,
+)
 from jaxdpr.isotonic._support_reduction import concave_fit
 
 LONGEST_CONCAVE = 100_000  # points
@@ -109,12 +115,13 @@ def _fit(
     if not math.prod(shape):
         return jnp.zeros(shape, dtype)
     is_traced, last = checks.is_traced(arrays), tuple(range(-len(axes), 0))
+    is_on_host = not is_traced and are_on_the_cpu(*arrays)
     if not checks.is_traced(w):
+        held = dtype if is_traced else np.float64 if is_on_host else dtype_for_weights(w, dtype)
         spread = np.broadcast_to(w, np.broadcast_shapes(w.shape, (1,) * -min(axes)))
-        check_weights(spread, dtype if is_traced else np.float64, axes)
+        check_weights(spread, held, axes)
         if not checks.is_traced(y):
             check_values(np.asarray(y), np.asarray(w), dtype)
-    is_on_host = not is_traced and are_on_the_cpu(*arrays)
     xp: Any = np if is_on_host else jnp
     moved = tuple(np.delete(shape, axes).tolist()) + tuple(shape[axis] for axis in axes)
 

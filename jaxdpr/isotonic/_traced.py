@@ -27,13 +27,18 @@ def traced_fit(y: Rows, w: Rows, increasing: bool) -> Rows:
 
 
 def _is_regular(y: Rows, w: Rows) -> Bool[Array, "*batch n"]:
-    return (w > 0) & (w < jnp.inf) & (jnp.abs(y) < jnp.inf)
+    return _has_weight(w) & (w < jnp.inf) & (jnp.abs(y) < jnp.inf)
+
+
+def _has_weight(w: Rows) -> Bool[Array, "*batch n"]:
+    """A CPU sums a subnormal number as zero, though `0 < w < inf` compiles to a test it passes."""
+    return w >= jnp.finfo(w.dtype).tiny
 
 
 def _complete(increasing: bool, fit: Rows, y: Rows, w: Rows) -> Rows:
     """Interpolate the fit at zero weights, and set invalid series to NaN."""
     n, axis = y.shape[-1], y.ndim - 1
-    weighted, position = w > 0, _positions(y)
+    weighted, position = _has_weight(w), _positions(y)
     left = lax.cummax(jnp.where(weighted, position, -1), axis)
     right = lax.cummin(jnp.where(weighted, position, n), axis, reverse=True)
     left, right = jnp.where(left < 0, right, left), jnp.where(right == n, left, right)
@@ -42,7 +47,8 @@ def _complete(increasing: bool, fit: Rows, y: Rows, w: Rows) -> Rows:
     line = start + (stop - start) * share
     line = jnp.where(line > stop if increasing else line < stop, stop, line)  # despite rounding
 
-    valid = ((_is_regular(y, w) | (w == 0)) & (left < n) & (left >= 0)).all(axis, keepdims=True)
+    is_sound = _is_regular(y, w) | (jnp.abs(w) < jnp.finfo(w.dtype).tiny)
+    valid = (is_sound & (left < n) & (left >= 0)).all(axis, keepdims=True)
     # Multiplying by NaN makes the derivatives of an invalid series NaN as well.
     return jnp.where(weighted, fit, line) * jnp.where(valid, 1, jnp.nan).astype(y.dtype)
 

@@ -66,3 +66,9 @@ def test_traced_invalid_rows_are_nan_and_leave_the_others_alone(n, noisy_rows, o
     fit = jax.jit(isotonic_regression)(y, w)
     assert np.isnan(fit[1::2]).all()
     np.testing.assert_allclose(fit[::2], oracle(y[::2], w[::2]), atol=1e-6)
+
+
+def test_a_traced_subnormal_weight_counts_as_zero():
+    y, weights = np.float32([3, 1, 2, 5]), np.float32([[1, 1, 1e-40, 1], [1e-40] * 4])
+    fit = jax.jit(isotonic_regression)(y, weights)
+    np.testing.assert_array_equal(fit, [[2, 2, 3.5, 5], [np.nan] * 4])

@@ -19,7 +19,7 @@ def test_work_follows_the_device_and_not_the_machines_default_backend(monkeypatc
 
 def test_an_eager_fit_stays_on_its_device_and_keeps_its_range_when_there_are_two(python):
     script = """if True:
-        import json, jax, jaxdpr as jd
+        import json, jax, numpy, jaxdpr as jd
         jax.config.update("jax_num_cpu_devices", 2)
         second = jax.devices("cpu")[1]
         placed = jd.isotonic_regression(jax.device_put(jax.numpy.array([2.0, 0.0]), second))
@@ -28,10 +28,12 @@ def test_an_eager_fit_stays_on_its_device_and_keeps_its_range_when_there_are_two
         there = lambda x: jax.device_put(jax.numpy.array(x, float), second)
         whole = jd.isotonic_regression([0, 3_000_000_000], there([1, 1]))
         light = jd.isotonic_regression(there([0, 1, 9]), [1, 1e-87, 1])
-        print(json.dumps([[x.tolist(), x.device.id] for x in (placed, wide, whole, light)]))
+        faint = jd.isotonic_regression(there([0, 1, 9]), numpy.float32([1, 1e-40, 1]))
+        fits = placed, wide, whole, light, faint
+        print(json.dumps([[x.tolist(), x.device.id] for x in fits]))
     """
     found = json.loads(python("-c", script).communicate()[0])
-    assert found == [[[1, 1], 1], [[0, 3e9, 4e9], 1], [[0, 3e9], 1], [[0, 1, 9], 1]]
+    assert found == [[[1, 1], 1], [[0, 3e9, 4e9], 1], [[0, 3e9], 1], *[[[0, 1, 9], 1]] * 2]
 
 
 def test_large_integers_keep_their_values_beside_traced_weights():

@@ -48,7 +48,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, help="also write the table to this Markdown file")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
-        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}; try {', '.join(NAMES)}")
     names, passed = options.names or list(NAMES), True
     if options.count or not timing.has_gpu():
         if not offline.has_compiler():
@@ -61,9 +61,9 @@ def main() -> int:
         figures, columns = {name: timing.measure(name) for name in names}, timing.COLUMNS
     rows = [[name, *(own.get(key) for key in columns)] for name, own in figures.items()]
     table = f"{title}\n\n{tabulate(rows, ['', *columns.values()], 'github', intfmt=',')}\n"
+    print(json.dumps(figures, indent=2) if options.json else table)
     if options.out:
         options.out.write_text(table, "utf-8")
-    print(json.dumps(figures, indent=2) if options.json else table)
     return 0 if passed else 1
 
 

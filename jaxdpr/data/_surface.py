@@ -117,11 +117,11 @@ def fit_surface(
 def _beyond(measured: np.ndarray, falls: Sequence[bool]) -> np.ndarray:
     """Whether no measured pair is known to have a higher y, or none a lower."""
 
-    def reached(flips: list[int]) -> np.ndarray:
+    def reached(flips: tuple[int, ...]) -> np.ndarray:
         spread = np.logical_or.accumulate
         return np.flip(spread(spread(np.flip(measured, flips), 0), 1), flips)
 
-    downs, ups = ([x for x in (0, 1) if falls[x] == way] for way in (True, False))
+    downs, ups = (tuple(x for x in (0, 1) if falls[x] == way) for way in (True, False))
     return ~(reached(downs) & reached(ups))
 
 

@@ -37,6 +37,15 @@ def test_fit(jaxdpr):
     assert "against the stated direction" in alone.err
 
 
+def test_fit_of_two_inputs(jaxdpr):
+    table = "a,b,y\n" + "1,1,5\n1,2,3\n2,1,6\n2,2,7\n1,1,6\n1,2,2\n2,1,7\n2,2,8\n"
+    line = "fit t.csv --x a --x b --y y --falls-with b --out fit.csv --plot fit.png"
+    assert jaxdpr(line, table).status == 0
+    written = pd.read_csv("fit.csv", encoding="utf-8-sig").set_index(["a", "b"])["fit"]
+    assert written.to_dict() == {(1, 1): 5.5, (1, 2): 2.5, (2, 1): 7, (2, 2): 7}
+    assert imread("fit.png").std() > 0.01
+
+
 def test_suggest(jaxdpr):
     advice, text = jaxdpr(f"{SUGGEST} --json").json, jaxdpr(SUGGEST).out
     assert f"standard error of {advice['standard_error']:.0f}." in text

@@ -31,6 +31,11 @@ def traced_counts(tree: Any) -> Counts:
     return tuple((name, int(getattr(part, name))) for part in parts for name in part.TRACED)
 
 
+def is_stand_in(tree: Any) -> bool:
+    """Whether a module, or a part of it, comes from `with_traced_counts`, even with no counts."""
+    return any(map(_has_traced_counts, jax.tree.leaves(tree, is_leaf=_has_traced_counts)))
+
+
 def with_fixed_counts(tree: Any, counts: Counts) -> Any:
     """The inverse of `with_traced_counts`, which gives a module of the user's own class."""
 

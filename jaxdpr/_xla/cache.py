@@ -89,10 +89,14 @@ class Entry:
         device: Where the program runs, if the file holds one.
     """
 
+    # A program that came from JAX's own cache is saved without its machine code, and JAX may hold
+    # one in memory after that cache is turned off.
+    has_met_jaxs_cache = False
+
     def __init__(self, name: Any, device: Any = None) -> None:
         self.device, self.file = device, None
-        # A program that came from JAX's own cache is saved without its machine code.
-        if not jax.config.jax_compilation_cache_dir and (folder := _folder()):  # type: ignore[attr-defined]
+        Entry.has_met_jaxs_cache |= bool(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
+        if not Entry.has_met_jaxs_cache and (folder := _folder()):
             where = device and (_processor(), device.client.platform_version, device.device_kind)
             context = software(), where, device and device.id, _settings(), name
             self.file = folder / (hashlib.sha256(repr(context).encode()).hexdigest()[:40] + SUFFIX)

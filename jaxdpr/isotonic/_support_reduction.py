@@ -26,7 +26,7 @@ ROUNDING = 4 * 2.0**-52  # of the terms of a gain; less is no gain
 MOST_ROUNDS = 20  # for each point; rounding could otherwise swap two sets of knots for ever
 
 
-class Line(NamedTuple):
+class Polyline(NamedTuple):
     """At each point: the value, the slope to its right, and where it lies between two knots."""
 
     value: Points
@@ -87,12 +87,12 @@ def _solve(y: Points, w: Points, x: Points) -> tuple[Points, Knots]:
         return carry[1] & (carry[0] < MOST_ROUNDS * len(y))
 
     zeros = jnp.zeros_like(y)
-    start = jnp.int32(0), jnp.bool(True), is_first, zeros, Line(*[zeros] * 4)
+    start = jnp.int32(0), jnp.bool(True), is_first, zeros, Polyline(*[zeros] * 4)
     _, _, knots, _, line = lax.while_loop(is_unfinished, advance, start)
     return (centre + _extended(line, x, knots)).astype(dtype), knots
 
 
-def _least_squares(y: Points, w: Points, x: Points, knots: Knots) -> Line:
+def _least_squares(y: Points, w: Points, x: Points, knots: Knots) -> Polyline:
     """The broken line on these knots. Its values there solve a tridiagonal system.
 
     The first sweep sums each stretch, and at each knot eliminates the value at the one before. So
@@ -140,14 +140,14 @@ def _least_squares(y: Points, w: Points, x: Points, knots: Knots) -> Line:
     _, (left, share, sums) = fused_scan(eliminate, (x[0], *[zero] * 5), (y, w, x, right, knots))
     last = zero, zero, zero == 0, zero == 0
     _, (value, rise) = fused_scan(substitute, last, (knots, share, sums), reverse=True)
-    return Line(value, _ratio(rise, right - left), x - left, share)
+    return Polyline(value, _ratio(rise, right - left), x - left, share)
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
     return jnp.where(bottom > 0, top / jnp.where(bottom > 0, bottom, 1), 0)
 
 
-def _promising(y: Points, w: Points, line: Line, knots: Knots) -> Knots:
+def _promising(y: Points, w: Points, line: Polyline, knots: Knots) -> Knots:
     """The points at which a new knot would lower the error faster than at their neighbours.
 
     That rate is Σ w r h, for the residuals r, and the tent h that rises from the knot before the
@@ -169,7 +169,7 @@ def _promising(y: Points, w: Points, line: Line, knots: Knots) -> Knots:
     return is_real & (gain >= jnp.roll(gain, 1, 0)) & (gain >= jnp.roll(gain, -1, 0))
 
 
-def _extended(line: Line, x: Points, knots: Knots) -> Points:
+def _extended(line: Polyline, x: Points, knots: Knots) -> Points:
     """The line's values, with its first slope carried back to the points before the first knot."""
     first = lax.argmax(knots, 0, jnp.int32)[None]
     start, value, slope = (jnp.take_along_axis(each, first, 0) for each in (x, *line[:2]))

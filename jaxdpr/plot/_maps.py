@@ -99,7 +99,7 @@ def surface(
     """
     if np.shape(values) != (sizes := tuple(map(np.size, levels))) or len(sizes) != 2:
         raise ValueError(f"values has shape {np.shape(values)}, and two inputs' levels {sizes}")
-    rounded = [np.round(own, _decimals(np.ravel(own))) for own in levels]
+    rounded = [np.round(own, _decimals(own)) for own in map(np.ravel, levels)]
     grid = xr.DataArray(
         np.asarray(values, float), dict(zip("xy", rounded, strict=True)), ("x", "y")
     )

@@ -23,6 +23,7 @@ def doubled(x, times):
 @pytest.fixture(autouse=True)
 def our_cache_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXDPR_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache.Entry, "has_met_jaxs_cache", False)
     own = jax.config.jax_compilation_cache_dir
     jax.config.update("jax_compilation_cache_dir", None)
     compilation_cache.reset_cache()
@@ -70,6 +71,13 @@ def test_a_file_under_anothers_name_is_not_used(call, tmp_path):
     assert call(2)
 
 
+def test_nothing_is_kept_once_jaxs_own_cache_has_been_on(call, tmp_path):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path / "jax"))
+    cache.Entry("any")
+    jax.config.update("jax_compilation_cache_dir", None)
+    assert [call(), call()] == [True, True]
+
+
 def test_the_folder_is_bounded(call, tmp_path, monkeypatch):
     call(5)
     monkeypatch.setattr(cache, "LARGEST_BYTES", 2.5 * next(tmp_path.iterdir()).stat().st_size)
@@ -89,6 +97,7 @@ def test_it_can_be_off_or_out_of_reach(call, tmp_path, monkeypatch, setting):
 
 @pytest.mark.parametrize("is_own", [False, True])
 def test_a_study_is_compiled_once_for_all_processes_and_an_edit_anew(is_own, tmp_path, monkeypatch):
+    jax.clear_caches()  # of programs that other tests took from JAX's cache
     compilations, save = [], cache.Entry.save_program
     monkeypatch.setattr(cache.Entry, "save_program", lambda *x: compilations.append(save(*x)))
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
-from jaxdpr._numbers.counts import Counts, traced_counts
+from jaxdpr._numbers.counts import Counts, is_stand_in, traced_counts
 from jaxdpr._xla.compiler import export, jit_for_one_core
 from jaxdpr._xla.machine.target import tracing_for
 from jaxdpr._xla.random_bits import as_words, from_words
@@ -175,7 +175,9 @@ def group(
         with jax.enable_x64(x64):
             structure, numbers = split(cell)
         if (key := (structure, counts := traced_counts(cell.method))) not in programs:
-            own = tuple((name, OfGivenMethod(x, counts) if counts else x) for name, x in metrics)
+            own = metrics
+            if is_stand_in(cell.method):
+                own = tuple((name, OfGivenMethod(x, counts)) for name, x in metrics)
             programs[key] = Program(method, computation(structure, steps, own, x64))
         programs[key].cells.append(cell)
         programs[key].numbers.append(numbers)

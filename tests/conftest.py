@@ -95,3 +95,12 @@ def python():
     for process in started:
         with process:
             process.kill()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_programs():
+    """Linux allows a process 65,530 mappings of memory, and each compiled kernel takes some."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
+        gc.collect()

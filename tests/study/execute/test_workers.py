@@ -183,4 +183,4 @@ def test_a_result_names_the_device_of_the_workers(client, monkeypatch):
         self.one_worker = self.one_worker._replace(platform="gpu")
 
     monkeypatch.setattr(cluster.Cluster, "__init__", claim_a_gpu)
-    assert run(executor=client).attrs["backend"] == "gpu"
+    assert run(executor=client, chunk_size=16).attrs["backend"] == "gpu"

@@ -62,14 +62,14 @@ def isotonic_regression(
     if math.prod(shape) == 0:
         return jnp.zeros(shape, dtype)
 
-    is_traced = checks.is_traced((y, w))
-    dtypes = (dtype, dtype if is_traced else dtype_for_weights(w, dtype))
-    if is_traced:
+    if checks.is_traced((y, w)):
+        dtypes = dtype, dtype
         fit = _fit_where_they_lie(y, w, increasing, dtypes, shape)
     elif are_on_the_cpu(y, w):
         with jax.enable_x64(), eagerly((y, w)):
             return fit_on_all_cores(np.asarray(y), np.asarray(w), increasing, dtype, shape)
     else:
+        dtypes = dtype, dtype_for_weights(w, dtype)
         with jax.enable_x64():  # a weight such as exp(-200) must not turn into zero
             fit = _fit_where_they_lie(y, w, increasing, dtypes, shape)
     # An invalid series fits as NaN, so the checks, which copy to the host, run only after a NaN.
